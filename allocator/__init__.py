@@ -1,0 +1,1 @@
+"""Online traffic allocation: splits, staged ramps, holdouts and Thompson sampling."""

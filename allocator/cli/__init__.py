@@ -1,0 +1,1 @@
+"""Commands, process supervision and the private Redis."""

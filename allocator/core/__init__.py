@@ -1,0 +1,1 @@
+"""Definitions, hashing and the decision: no I/O and no clock."""

@@ -1,0 +1,1 @@
+"""Assigning, ingesting, administering and updating."""

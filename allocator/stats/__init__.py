@@ -1,0 +1,1 @@
+"""Pure statistics, shared by the live report, `analyze` and `simulate`."""

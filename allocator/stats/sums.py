@@ -1,0 +1,80 @@
+"""What every statistic is computed from: sums by epoch and variant."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+# Delay bucket 0 is [0, 1) seconds, and bucket j is [2**(j - 1), 2**j).
+DELAY_BUCKETS = 32
+
+
+@dataclass(frozen=True)
+class Metric:
+    key: str
+    type: Literal["conversion", "value"] = "conversion"
+    goal: Literal["higher", "lower"] = "higher"
+    guardrail: bool = False
+    window: float = 0.0  # seconds
+
+
+@dataclass(frozen=True)
+class Sums:
+    """One metric's per-user totals, summed. Arrays are [epoch, variant], and all equal for a conversion."""
+
+    nonzero: Floats
+    total: Floats
+    squares: Floats
+
+
+@dataclass(frozen=True)
+class Cells:
+    users: Floats  # [epoch, variant]
+    metrics: Mapping[str, Sums]
+
+
+@dataclass(frozen=True)
+class Timing:
+    """How long ago users enrolled, and how long they took to convert."""
+
+    ages: Floats  # [cohort], seconds, oldest first
+    users: Floats  # [cohort, variant]
+    delays: Mapping[str, Floats]  # by metric: [variant, delay bucket], each user's first counted event
+    age: float  # seconds since the phase opened
+    closed: bool = False  # the phase has ended, and every window with it
+
+
+@dataclass(frozen=True)
+class Horizon:
+    """The planned sample of a live fixed-horizon test: the users enrolled until the plan was met."""
+
+    cells: Cells
+    age: float  # seconds since the last of them enrolled
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that is known of one phase of an experiment, or of a finished file."""
+
+    variants: tuple[str, ...]  # the control first
+    metrics: tuple[Metric, ...]  # the primary first
+    cells: Cells
+    weights: Floats | None = None  # [epoch, variant], shares of 1; a row of NaN where unknown
+    timing: Timing | None = None  # None for a finished file
+    alpha: float = 0.05
+    margin: float = 10.0  # percent of the control's mean
+    planned_users: int | None = None
+    horizon: Horizon | None = None  # None until `planned_users` is met
+    phase: Literal["shadow", "live", "holdback"] = "live"
+    bandit: bool = False
+    removed: frozenset[str] = frozenset()  # keep their rows, but cannot win or harm
+    holdout: Cells | None = None  # one epoch; every user is in the control's column
+    holdout_comparable: bool = False  # whether it was enrolled as everyone else was
+    random: Cells | None = None  # one epoch
+    interrupted: bool = False  # a pause or a step down took a treatment from enrolled users
+    # By value metric, each variant's non-zero user totals: all of them, or a uniform sample.
+    payers: Mapping[str, tuple[Floats, ...]] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""Redis, the journal and the archive."""

@@ -1,0 +1,1 @@
+"""HTTP: routes, the fast lane and the dashboard."""
