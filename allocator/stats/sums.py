@@ -1,16 +1,27 @@
 """What every statistic is computed from: sums by epoch and variant."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
+Ints = NDArray[np.intp]
+Bools = NDArray[np.bool_]
 
 # Delay bucket 0 is [0, 1) seconds, and bucket j is [2**(j - 1), 2**j).
 DELAY_BUCKETS = 32
+
+# Relative differences below this are left over from adding floats, and are no evidence.
+ROUNDING = 1e-12
+
+
+def ratio(top: ArrayLike, bottom: ArrayLike) -> Floats:
+    """The quotient, and NaN where the divisor is zero."""
+    quotient: Floats = np.divide(top, np.where(np.equal(bottom, 0), np.nan, bottom))
+    return quotient
 
 
 @dataclass(frozen=True)
@@ -20,6 +31,11 @@ class Metric:
     goal: Literal["higher", "lower"] = "higher"
     guardrail: bool = False
     window: float = 0.0  # seconds
+
+    @property
+    def sign(self) -> float:
+        """Turns a difference into a gain."""
+        return 1.0 if self.goal == "higher" else -1.0
 
 
 @dataclass(frozen=True)
@@ -32,9 +48,54 @@ class Sums:
 
 
 @dataclass(frozen=True)
+class Sample:
+    """One metric's cells. Arrays are [..., epoch, variant]; leading axes hold independent experiments."""
+
+    users: Floats
+    nonzero: Floats
+    total: Floats
+    squares: Floats
+    binary: bool
+
+    @classmethod
+    def of_counts(cls, users: Floats, conversions: Floats) -> "Sample":
+        return cls(users, conversions, conversions, conversions, binary=True)
+
+    def map(self, change: Callable[[Floats], Floats]) -> "Sample":
+        if self.binary:
+            return Sample.of_counts(change(self.users), change(self.total))
+        return Sample(
+            change(self.users), change(self.nonzero), change(self.total), change(self.squares), False
+        )
+
+    def pooled(self) -> "Sample":
+        """The same users, as one epoch."""
+        return self.map(lambda cells: cells.sum(axis=-2, keepdims=True))
+
+    @property
+    def means(self) -> Floats:
+        """[..., variant], over all epochs; NaN without users."""
+        return ratio(self.total.sum(axis=-2), self.users.sum(axis=-2))
+
+    @property
+    def scatter(self) -> Floats:
+        """Each cell's sum of squared deviations from its mean."""
+        scatter = self.squares - self.total**2 / np.maximum(self.users, 1)
+        return np.where(scatter > ROUNDING * self.squares, scatter, 0.0)
+
+
+@dataclass(frozen=True)
 class Cells:
     users: Floats  # [epoch, variant]
     metrics: Mapping[str, Sums]
+
+    def sample(self, metric: Metric) -> Sample:
+        sums = self.metrics[metric.key]
+        # Users and events are read a moment apart, so a cell can briefly hold more converters than users.
+        sample = Sample(
+            self.users, np.minimum(sums.nonzero, self.users), sums.total, sums.squares, binary=False
+        ).map(lambda cells: np.asarray(cells, dtype=np.float64))
+        return Sample.of_counts(sample.users, sample.nonzero) if metric.type == "conversion" else sample
 
 
 @dataclass(frozen=True)
@@ -78,3 +139,8 @@ class Evidence:
     interrupted: bool = False  # a pause or a step down took a treatment from enrolled users
     # By value metric, each variant's non-zero user totals: all of them, or a uniform sample.
     payers: Mapping[str, tuple[Floats, ...]] = field(default_factory=dict)
+
+    @property
+    def active(self) -> Bools:
+        """[variant]: not removed."""
+        return np.array([variant not in self.removed for variant in self.variants])

@@ -1,0 +1,54 @@
+"""Thompson sampling: Beta posteriors, and the weights that follow from them.
+
+Every array may have leading axes, which is how a simulation runs many experiments at once.
+"""
+
+from typing import Literal
+
+import numpy as np
+
+from allocator.stats.best import COARSE, best_of_betas
+from allocator.stats.delays import open_windows, project
+from allocator.stats.sums import Evidence, Floats
+
+# In a smaller epoch a variant at the floor is often absent, and the epoch then measures nothing.
+MIN_EPOCH_USERS = 50
+
+# A variant whose chance is below this part of the floor gets the floor alone.
+_FLOOR_CREDIT = 0.75
+
+
+def posteriors(evidence: Evidence, prior: tuple[float, float]) -> tuple[Floats, Floats]:
+    """Each variant's alpha and beta on the primary metric, allowing for late conversions."""
+    metric = evidence.metrics[0]
+    if evidence.timing is not None and open_windows(evidence.timing, metric):
+        projection = project(evidence.timing, metric)
+        users, conversions = projection.users, projection.users * projection.rate
+    else:
+        sample = evidence.cells.sample(metric)
+        users, conversions = sample.users.sum(axis=-2), sample.nonzero.sum(axis=-2)
+    return prior[0] + conversions, prior[1] + (users - conversions)
+
+
+def next_weights(
+    alpha: Floats,
+    beta: Floats,
+    users: Floats,
+    *,
+    floor: float,
+    min_users: int,
+    goal: Literal["higher", "lower"],
+) -> Floats:
+    """Shares of 1 for the active variants: even until each has `min_users`, and never under `floor`."""
+    chances = best_of_betas(alpha, beta, COARSE) if goal == "higher" else best_of_betas(beta, alpha, COARSE)
+    ready = np.min(users, axis=-1, keepdims=True) >= min_users
+    return np.where(ready, floored(chances, floor), 1 / alpha.shape[-1])
+
+
+def floored(chances: Floats, floor: float) -> Floats:
+    """Adding the floor on top of a variant's chance would explore it twice, and cost a tenth more regret."""
+    variants = chances.shape[-1]
+    floor = min(floor, 1 / variants)
+    excess = np.maximum(chances - _FLOOR_CREDIT * floor, 0)
+    weights: Floats = floor + (1 - variants * floor) * excess / excess.sum(axis=-1, keepdims=True)
+    return weights

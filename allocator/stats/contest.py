@@ -1,0 +1,74 @@
+"""Which pairs of variants differ, allowing for how many pairs there are."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from allocator.stats.effects import Contrast, p_values
+from allocator.stats.sums import Bools, Floats, Sample, ratio
+
+
+@dataclass(frozen=True)
+class Omnibus:
+    statistic: Floats
+    freedom: Floats
+    p_value: Floats
+
+
+def holm(p: Floats) -> Floats:
+    """Holm's adjustment along the last axis. A NaN is no test, and stays NaN."""
+    order = np.argsort(p, axis=-1)
+    left = np.sum(~np.isnan(p), axis=-1, keepdims=True) - np.arange(p.shape[-1])
+    stepped = np.maximum.accumulate(np.take_along_axis(p, order, axis=-1) * left, axis=-1)
+    adjusted = np.empty_like(p)
+    np.put_along_axis(adjusted, order, np.minimum(stepped, 1.0), axis=-1)
+    return adjusted
+
+
+def omnibus(sample: Sample) -> Omnibus:
+    """A joint test of every effect against the control. With one epoch it is chi-square or ANOVA."""
+    merged = sample.map(lambda cells: cells.sum(axis=-1, keepdims=True))
+    everyone = merged.users
+    variance = merged.scatter / np.maximum(everyone - 1, 1)
+    sizes = np.maximum(sample.users, 1)
+    means = sample.total / sizes
+    control, treated = sample.users[..., :1], sample.users[..., 1:]
+    weight = np.sqrt(everyone * control * treated / np.maximum(control + treated, 1))
+
+    score = np.sum(weight * (means[..., 1:] - means[..., :1]), axis=-2)
+    own = np.sum(weight**2 * variance / sizes[..., 1:], axis=-2)
+    covariance = (weight * variance / sizes[..., :1]).swapaxes(-1, -2) @ weight
+    # A treatment that was never compared has no variance; a 1 in its place leaves the rest as they are.
+    covariance += np.eye(own.shape[-1]) * np.where(own > 0, own, 1.0)[..., None]
+    score = np.where(own > 0, score, 0.0)
+    quadratic = np.vecdot(score, np.linalg.solve(covariance, score[..., None])[..., 0])
+
+    tested = np.sum(own > 0, axis=-1)
+    freedom = np.where(tested > 0, tested, np.nan)
+    users = everyone.sum(axis=(-1, -2))
+    if sample.binary:
+        statistic = np.where(tested > 0, ratio(quadratic * users, users - 1), np.nan)
+        return Omnibus(statistic, freedom, special.chdtrc(freedom, statistic))
+    within = users - np.sum(everyone > 0, axis=(-1, -2))
+    unexplained = ratio(np.maximum(within - quadratic, 0), within - freedom)
+    statistic = ratio(quadratic / freedom, unexplained)
+    return Omnibus(
+        statistic, freedom, np.asarray(special.fdtrc(freedom, within - freedom, statistic), dtype=float)
+    )
+
+
+def differ_at_horizon(sample: Sample, pairs: Contrast, alpha: float) -> Bools:
+    """[..., pair], for one look. Among three or more variants the omnibus test must agree."""
+    allowed = np.ones(pairs.estimate.shape[:-1], dtype=bool)
+    if sample.users.shape[-1] > 2:
+        allowed = ~(omnibus(sample).p_value >= alpha)
+    if not allowed.any():
+        return np.zeros(pairs.estimate.shape, dtype=bool)
+    p = p_values(sample, pairs) if sample.binary else pairs.p_value(pairs.safe_variance)
+    return (holm(p) < alpha) & allowed[..., None]
+
+
+def differ_at_any_time(pairs: Contrast, alpha: float) -> Bools:
+    """[..., pair], valid however often it is asked."""
+    return holm(pairs.sequential_p_value()) < alpha

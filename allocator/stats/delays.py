@@ -1,0 +1,55 @@
+"""Conversions that are still on their way: a user whose window is open is not yet a failure."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from allocator.stats.sums import DELAY_BUCKETS, Floats, Metric, Timing
+
+EDGES = np.concatenate([[0.0], 2.0 ** np.arange(DELAY_BUCKETS)])
+
+# How far past the oldest user's age the latest rate of conversion is assumed to go on.
+_REACH = 1.5
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Arrays are [..., variant]."""
+
+    counted: Floats  # the rate so far
+    rate: Floats  # the rate expected once the windows close
+    users: Floats  # how many users with closed windows would tell as much
+
+
+def open_windows(timing: Timing | None, metric: Metric) -> int:
+    if timing is None or timing.closed:
+        return 0
+    return int(timing.users[..., timing.ages < metric.window, :].sum())
+
+
+def project(timing: Timing, metric: Metric) -> Projection:
+    """Weights each conversion by the inverse of the users old enough to have shown its delay."""
+    window, conversions = metric.window, timing.delays[metric.key]
+    enrolled = timing.users.swapaxes(-1, -2)
+    users = enrolled.sum(axis=-1, keepdims=True)
+    ages = np.clip(timing.ages, 0, window)
+    starts, widths = EDGES[:-1], np.diff(np.minimum(EDGES, window))
+    lived = enrolled @ np.clip(ages[:, None] - starts, 0, widths)
+
+    oldest = np.max(np.where(enrolled > 0, ages, 0.0), axis=-1, keepdims=True, initial=0.0)
+    split = EDGES[np.searchsorted(EDGES, oldest / 2, side="right") - 1]
+    # Few users have lived through the latest buckets, so those share one rate.
+    late = starts >= split
+    span = np.where(late, np.minimum(window, _REACH * oldest) - split, widths)
+    exposure = np.where(late, np.sum(lived * late, axis=-1, keepdims=True), lived)
+    plain = 1 / np.maximum(users, 1)
+    worth = np.where(exposure > 0, span / np.where(exposure > 0, exposure, 1), plain)
+
+    rate = np.vecdot(worth, conversions)
+    noise = np.vecdot(worth**2, conversions)
+    effective = np.where(noise > 0, rate / np.where(noise > 0, noise, 1), 1 / worth[..., -1])
+    return Projection(
+        counted=np.minimum(conversions.sum(axis=-1) * plain[..., 0], 1.0),
+        rate=np.minimum(rate, 1.0),
+        users=np.minimum(users[..., 0], effective),
+    )

@@ -1,0 +1,173 @@
+"""Differences between variants, measured inside epochs.
+
+Epochs are weighted so that each adds a variance that does not depend on what a bandit learnt earlier (the
+idea of Hadad et al. 2021). With one epoch the tests are the usual z-test and Welch's test.
+"""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+from scipy import special
+
+from allocator.stats.exact import fisher
+from allocator.stats.sums import ROUNDING, Floats, Ints, Sample, ratio
+
+# The always-valid boundary is tightest at a few times this many events.
+VERDICT_EVENTS = 100.0
+
+_LEAST_EXPECTED = 5
+_CELLS_IN_CACHE = 16_384
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """Variant `b` less variant `a`. Arrays are [..., pair], and NaN where the two share no epoch."""
+
+    a: Ints
+    b: Ints
+    estimate: Floats
+    null_variance: Floats  # if the two are alike
+    variance: Floats  # each with its own spread
+    freedom: Floats  # Welch's; infinite for a conversion
+    events: Floats  # converters or non-converters, whichever are fewer; for a value, non-zero users
+    least_expected: Floats  # the smallest expected count of the pair's table
+
+    @property
+    def safe_variance(self) -> Floats:
+        """Either variance alone finds false winners when a small variant has missed the rare values."""
+        larger = np.maximum(self.null_variance, self.variance)
+        return np.where(larger > 0, larger, np.nan)
+
+    def half_width(self, alpha: float) -> Floats:
+        variance = np.where(self.variance > 0, self.variance, self.safe_variance)
+        return np.asarray(special.stdtrit(self.freedom, 1 - alpha / 2) * np.sqrt(variance), dtype=float)
+
+    def p_value(self, variance: Floats) -> Floats:
+        p: Floats = 2 * special.stdtr(self.freedom, -np.abs(ratio(self.estimate, np.sqrt(variance))))
+        return p
+
+    def radius(self, alpha: float, scale: float = VERDICT_EVENTS) -> Floats:
+        """Half the width of an interval that holds however often it is read."""
+        return np.sqrt(self.safe_variance) * boundary(self.events, alpha, scale)
+
+    def sequential_p_value(self) -> Floats:
+        r = self.events / VERDICT_EVENTS
+        z_squared = self.estimate**2 / self.safe_variance
+        p: Floats = np.minimum(1.0, np.sqrt(1 + r) * np.exp(-z_squared * r / (2 * (1 + r))))
+        return p
+
+
+def boundary(events: Floats, alpha: float, scale: float = VERDICT_EVENTS) -> Floats:
+    """The z that a normal-mixture test must reach (Robbins 1970)."""
+    r = events / scale
+    return np.sqrt(ratio(1 + r, r) * np.log((1 + r) / alpha**2))
+
+
+def against_control(sample: Sample) -> Contrast:
+    treatments = np.arange(1, sample.users.shape[-1])
+    return contrast(sample, np.zeros_like(treatments), treatments)
+
+
+def all_pairs(sample: Sample, *, running: bool = False) -> Contrast:
+    """Every pair once, the control's pairs first."""
+    a, b = np.triu_indices(sample.users.shape[-1], 1)
+    return contrast(sample, a, b, running=running)
+
+
+def p_values(sample: Sample, pairs: Contrast) -> Floats:
+    """Two-sided and for one look: Welch's for values; a z-test or, on small counts, Fisher's for rates."""
+    if not sample.binary:
+        return pairs.p_value(np.where(pairs.variance > 0, pairs.variance, pairs.null_variance))
+    p = pairs.p_value(pairs.null_variance)
+    for *run, pair in np.argwhere((pairs.least_expected < _LEAST_EXPECTED) & (pairs.events > 0)):
+        both = [pairs.a[pair], pairs.b[pair]]
+        p[*run, pair] = fisher(sample.users[*run, ...][:, both], sample.total[*run, ...][:, both])
+    return p
+
+
+@dataclass(frozen=True)
+class _Side:
+    """What a pair needs of one variant's cells. Arrays are [..., variant, epoch]."""
+
+    users: Floats
+    present: Floats
+    alone: Floats
+    nonzero: Floats
+    mean: Floats
+    scatter: Floats
+    noise: Floats  # the variance of the mean
+
+    @classmethod
+    def of(cls, sample: Sample) -> "_Side":
+        cells = sample.map(lambda array: np.ascontiguousarray(array.swapaxes(-1, -2)))
+        users, scatter = cells.users, cells.scatter
+        mean = cells.total / np.maximum(users, 1)
+        noise = scatter / np.maximum(users * (users - 1), 1)
+        return cls(users, np.sign(users), (users == 1).astype(float), cells.nonzero, mean, scatter, noise)
+
+    def take(self, variants: Ints) -> "_Side":
+        index = slice(variants[0], variants[0] + 1) if len(variants) == 1 else variants
+        return _Side(*(getattr(self, field.name)[..., index, :] for field in fields(self)))
+
+
+def contrast(sample: Sample, a: Ints, b: Ints, *, running: bool = False) -> Contrast:
+    """With `running`, arrays are [..., epoch, pair]: the contrast as it stood after each epoch."""
+    sides = _Side.of(sample)
+    everyone = sides.users.sum(axis=-2, keepdims=True)
+    step = max(1, _CELLS_IN_CACHE // max(everyone.size, 1))
+    blocks = [
+        _add_epochs(sides.take(a[at : at + step]), sides.take(b[at : at + step]), everyone, running)
+        for at in range(0, max(len(a), 1), step)
+    ]
+    sums = np.concatenate(blocks, axis=-2).swapaxes(-1, -2) if running else np.concatenate(blocks, axis=-1)
+    weight, difference, size, null, noise_a, noise_b, users_a, users_b, nonzero, epochs = sums
+
+    users = users_a + users_b
+    events = np.minimum(nonzero, users - nonzero) if sample.binary else nonzero
+    difference = np.where(np.abs(difference) > ROUNDING * np.abs(size), difference, 0.0)
+    null = np.where(null > (ROUNDING * size) ** 2, null, 0.0)
+    if sample.binary:
+        freedom = np.full_like(weight, np.inf)
+    else:
+        spare_a, spare_b = np.maximum(users_a - epochs, 1), np.maximum(users_b - epochs, 1)
+        welch = ratio((noise_a + noise_b) ** 2, noise_a**2 / spare_a + noise_b**2 / spare_b)
+        freedom = np.where(np.isnan(welch), spare_a + spare_b, welch)
+    return Contrast(
+        a,
+        b,
+        estimate=ratio(difference, weight),
+        null_variance=ratio(null * (users - 1), weight**2 * users),
+        variance=ratio(noise_a + noise_b, weight**2),
+        freedom=freedom,
+        events=events,
+        least_expected=ratio(np.minimum(users_a, users_b) * events, users),
+    )
+
+
+def _add_epochs(a: _Side, b: _Side, everyone: Floats, running: bool) -> Floats:
+    def add(x: Floats, y: Floats) -> Floats:
+        total: Floats = np.cumsum(x * y, axis=-1) if running else np.vecdot(x, y)
+        return total
+
+    shared = a.present * b.present
+    users = np.maximum(a.users + b.users, 2)
+    information = a.users * b.users / users
+    weight_squared = everyone * information
+    weight = np.sqrt(weight_squared)
+    difference = b.mean - a.mean
+    variance = (a.scatter + b.scatter + information * difference**2) * shared / (users - 1)
+    borrowed = weight_squared * variance
+    return np.array(
+        [
+            add(weight, shared),
+            add(weight, difference),
+            add(weight, a.mean),
+            add(variance, everyone),
+            add(weight_squared, a.noise) + add(borrowed, a.alone),
+            add(weight_squared, b.noise) + add(borrowed, b.alone),
+            add(shared, a.users),
+            add(shared, b.users),
+            add(shared, a.nonzero) + add(shared, b.nonzero),
+            add(shared, shared),
+        ]
+    )

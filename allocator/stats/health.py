@@ -1,0 +1,70 @@
+"""Whether an experiment may go on, and whether its ramp may step up."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from allocator.stats.guardrails import HEALTHY_EVENTS, Guard, guards
+from allocator.stats.srm import ALARM, srm_p_value
+from allocator.stats.sums import Evidence
+from allocator.stats.wording import amount
+
+MIN_USERS = 100
+
+
+@dataclass(frozen=True)
+class Harm:
+    metric: str
+    variant: str
+    events: int  # the pair's guardrail events so far
+    sentence: str
+
+
+@dataclass(frozen=True)
+class Health:
+    srm_alarm: bool
+    harmed: tuple[Harm, ...]
+    waiting_for: tuple[str, ...]  # each completes "waiting for ..."; empty when a ramp may step
+
+
+def health(evidence: Evidence) -> Health:
+    alarm = srm_p_value(evidence) < ALARM
+    # In the zero bucket everyone is served the control, so nothing can do harm.
+    watched = [] if evidence.phase == "shadow" else guards(evidence)
+    harmed = tuple(harm for guard in watched for harm in _harms(evidence, guard))
+    waiting = ["the sample-ratio alarm to clear"] if alarm else []
+    waiting += [f"a decision on {harm.variant}, which harms {harm.metric}" for harm in harmed]
+    waiting += _missing_users(evidence)
+    waiting += [phrase for guard in watched for phrase in _missing_events(evidence, guard)]
+    return Health(alarm, harmed, tuple(waiting))
+
+
+def _harms(evidence: Evidence, guard: Guard) -> Iterator[Harm]:
+    metric = guard.metric
+    for at in np.flatnonzero(guard.harmed):
+        variant, events = evidence.variants[at + 1], int(guard.effects.events[at])
+        size = amount(abs(guard.effects.estimate[at]), metric.type == "conversion")
+        direction = "higher" if metric.goal == "lower" else "lower"
+        sentence = (
+            f"{variant} harms the guardrail {metric.key}: it is {size} {direction} than in "
+            f"{evidence.variants[0]}, on {events:,} events."
+        )
+        yield Harm(metric.key, variant, events, sentence)
+
+
+def _missing_users(evidence: Evidence) -> Iterator[str]:
+    served = evidence.active
+    if evidence.weights is not None and len(evidence.weights):
+        served = served & (evidence.weights[-1] != 0)
+    users = evidence.cells.users.sum(axis=0)
+    for at in np.flatnonzero(served & (users < MIN_USERS)):
+        yield f"{MIN_USERS} users in {evidence.variants[at]} ({users[at]:.0f} so far)"
+
+
+def _missing_events(evidence: Evidence, guard: Guard) -> Iterator[str]:
+    for at in np.flatnonzero(evidence.active[1:] & ~guard.healthy & ~guard.harmed):
+        yield (
+            f"enough data on {guard.metric.key} to have seen harm in {evidence.variants[at + 1]} "
+            f"({guard.effects.events[at]:.0f} of {HEALTHY_EVENTS} events)"
+        )

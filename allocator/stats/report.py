@@ -1,0 +1,200 @@
+"""The report on one phase of an experiment, or on a finished file, as plain values."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from allocator.stats.contest import holm, omnibus
+from allocator.stats.delays import open_windows
+from allocator.stats.effects import Contrast, against_control, p_values
+from allocator.stats.guardrails import Guard, guards
+from allocator.stats.intervals import mean_interval
+from allocator.stats.plain import around, number, span
+from allocator.stats.revenue import revenue_model
+from allocator.stats.shadow import soundness
+from allocator.stats.srm import ALARM, srm_p_value
+from allocator.stats.standings import chance_of_best, saved_by_bandit
+from allocator.stats.summary import summarise
+from allocator.stats.sums import Cells, Evidence, Metric, Sample, ratio
+from allocator.stats.verdict import decide
+
+Json = dict[str, Any]
+
+
+def report(evidence: Evidence) -> Json:
+    srm = srm_p_value(evidence)
+    alarm = srm < ALARM
+    watched = {guard.metric.key: guard for guard in guards(evidence)}
+    verdict: Json
+    checks = None
+    if evidence.phase == "shadow":
+        sound = soundness(evidence, alarm)
+        verdict = {"status": sound.status, "winners": [], "method": "sequential", "summary": sound.summary}
+        checks = {"split": sound.split, "events": sound.events}
+    else:
+        verdict = _verdict(evidence, alarm, list(watched.values()))
+    unchecked = evidence.weights is None and evidence.timing is None
+    return {
+        "verdict": verdict,
+        "srm": None if unchecked else {"p_value": number(srm), "alarm": alarm},
+        "alpha": evidence.alpha,
+        "users": int(evidence.cells.users.sum()),
+        "epochs": int(np.count_nonzero(evidence.cells.users.any(axis=1))),
+        "open_windows": open_windows(evidence.timing, evidence.metrics[0]),
+        "interrupted": evidence.interrupted,
+        "bandit": _savings(evidence) if evidence.bandit else None,
+        "sound": checks,
+        "notes": _notes(evidence, verdict),
+        "metrics": [_metric(evidence, metric, watched.get(metric.key)) for metric in evidence.metrics],
+    }
+
+
+def _verdict(evidence: Evidence, alarm: bool, watched: list[Guard]) -> Json:
+    harms = [
+        (evidence.variants[at + 1], guard.metric.key)
+        for guard in watched
+        for at in np.flatnonzero(guard.harmed)
+    ]
+    harmful = {variant for variant, _ in harms}
+    verdict = decide(evidence, alarm, np.array([variant in harmful for variant in evidence.variants]))
+    return {
+        "status": verdict.status,
+        "winners": [evidence.variants[at] for at in verdict.winners],
+        "method": "sequential" if verdict.sequential else "fixed_horizon",
+        "summary": summarise(evidence, verdict, harms),
+    }
+
+
+def _notes(evidence: Evidence, verdict: Json) -> list[str]:
+    notes = []
+    if verdict["method"] == "sequential" and verdict["winners"]:
+        notes.append(
+            "An effect read at an early stop tends to be inflated: quote its sequential interval too."
+        )
+    if evidence.horizon is not None and evidence.phase != "shadow":
+        planned = evidence.horizon.cells.users.sum()
+        notes.append(
+            f"The verdict rests on the planned sample of {planned:,.0f} users; the rows count everyone."
+        )
+    if np.count_nonzero(evidence.cells.users.any(axis=1)) > 1:
+        notes.append(
+            "Effects are measured inside epochs, so they need not equal the differences of the means."
+        )
+    if evidence.interrupted:
+        notes.append("A pause or a step down took a treatment from enrolled users, which dilutes its effect.")
+    return notes
+
+
+def _savings(evidence: Evidence) -> Json:
+    sample = evidence.cells.sample(evidence.metrics[0])
+    saved, error = saved_by_bandit(evidence, sample, against_control(sample))
+    return {"saved": number(saved), "interval": around(saved, special.ndtri(1 - evidence.alpha / 2) * error)}
+
+
+def _metric(evidence: Evidence, metric: Metric, guard: Guard | None) -> Json:
+    sample = evidence.cells.sample(metric)
+    pairs = against_control(sample) if guard is None else guard.effects
+    chances = chance_of_best(metric, sample, pairs, evidence.active)
+    effects = [None, *_effects(sample, pairs, evidence.alpha)]
+    variants = [
+        {
+            "key": key,
+            **row,
+            "prob_best": number(chances[at]),
+            "effect": effects[at],
+            "guardrail": guard.status(at - 1) if guard and at and key not in evidence.removed else None,
+            "removed": key in evidence.removed,
+        }
+        for at, (key, row) in enumerate(zip(evidence.variants, _rows(sample, evidence.alpha), strict=True))
+    ]
+    joint = omnibus(sample)
+    return {
+        "key": metric.key,
+        "type": metric.type,
+        "goal": metric.goal,
+        "guardrail": guard.status(evidence.active[1:]) if guard else None,
+        "open_windows": open_windows(evidence.timing, metric),
+        "omnibus": {
+            "test": "chi_square" if sample.binary else "anova",
+            "statistic": number(joint.statistic),
+            "p_value": number(joint.p_value),
+        },
+        "variants": variants,
+        "groups": {"holdout": _holdout(evidence, metric, sample), "random": _random(evidence, metric)},
+        "model": None if sample.binary else revenue_model(evidence, metric),
+    }
+
+
+def _rows(sample: Sample, alpha: float) -> list[Json]:
+    pooled = sample.pooled()
+    columns = (
+        pooled.users[0],
+        pooled.nonzero[0],
+        pooled.total[0],
+        pooled.means,
+        *mean_interval(pooled, alpha),
+    )
+    return [
+        {
+            "users": int(users),
+            "conversions": int(nonzero),
+            "total": int(total) if sample.binary else number(total),
+            "mean": number(mean),
+            "interval": span(low, high),
+        }
+        for users, nonzero, total, mean, low, high in zip(*columns, strict=True)
+    ]
+
+
+def _effects(sample: Sample, pairs: Contrast, alpha: float) -> list[Json]:
+    p = p_values(sample, pairs)
+    relative = ratio(pairs.estimate, abs(sample.means[0]))
+    adjusted, sequential = holm(p), pairs.sequential_p_value()
+    half_width, radius = pairs.half_width(alpha), pairs.radius(alpha)
+    return [
+        {
+            "estimate": number(estimate),
+            "relative": number(relative[at]),
+            "interval": around(estimate, half_width[at]),
+            "p_value": number(p[at]),
+            "adjusted_p_value": number(adjusted[at]),
+            "sequential_interval": around(estimate, radius[at]),
+            "sequential_p_value": number(sequential[at]),
+        }
+        for at, estimate in enumerate(pairs.estimate)
+    ]
+
+
+def _group(evidence: Evidence, cells: Cells | None, metric: Metric) -> Sample:
+    if cells is not None:
+        return cells.sample(metric)
+    nobody = np.zeros((1, len(evidence.variants)))
+    return Sample(nobody, nobody, nobody, nobody, binary=metric.type == "conversion")
+
+
+def _as_one(sample: Sample) -> Sample:
+    return sample.map(lambda cells: cells.sum(keepdims=True))
+
+
+def _holdout(evidence: Evidence, metric: Metric, compared: Sample) -> Json:
+    """Its effect is the holdout less everyone compared: negative where the experiment raised the metric."""
+    held, rest = _as_one(_group(evidence, evidence.holdout, metric)), _as_one(compared)
+    effect = None
+    if evidence.holdout_comparable and held.users.any() and rest.users.any():
+        both = Sample(
+            np.hstack([rest.users, held.users]),
+            np.hstack([rest.nonzero, held.nonzero]),
+            np.hstack([rest.total, held.total]),
+            np.hstack([rest.squares, held.squares]),
+            held.binary,
+        )
+        effect = _effects(both, against_control(both), evidence.alpha)[0]
+    return {**_rows(held, evidence.alpha)[0], "effect": effect}
+
+
+def _random(evidence: Evidence, metric: Metric) -> Json:
+    sample = _group(evidence, evidence.random, metric)
+    rows = zip(evidence.variants, _rows(sample, evidence.alpha), strict=True)
+    variants = [{"key": key, **row} for key, row in rows] if sample.users.any() else []
+    return {**_rows(_as_one(sample), evidence.alpha)[0], "variants": variants}

@@ -1,0 +1,61 @@
+"""The zero bucket's A/A test: everyone was served the control, so any difference is a fault."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from allocator.stats.contest import differ_at_any_time
+from allocator.stats.effects import against_control
+from allocator.stats.health import MIN_USERS
+from allocator.stats.summary import MISMATCH
+from allocator.stats.sums import Evidence
+from allocator.stats.verdict import Status, within_margin
+from allocator.stats.wording import names
+
+
+@dataclass(frozen=True)
+class Soundness:
+    """None means that there is too little data to say."""
+
+    split: bool | None
+    events: bool | None
+    status: Status
+    summary: str
+
+
+def soundness(evidence: Evidence, alarm: bool) -> Soundness:
+    samples = {metric.key: evidence.cells.sample(metric) for metric in evidence.metrics}
+    effects = {key: against_control(sample) for key, sample in samples.items()}
+    alpha = evidence.alpha / len(samples)
+    uneven = [key for key, pairs in effects.items() if differ_at_any_time(pairs, alpha).any()]
+    silent = [key for key, sample in samples.items() if not sample.nonzero.any()]
+    users = evidence.cells.users.sum(axis=0)
+    enough = users.sum() >= MIN_USERS * evidence.active.sum()
+    split = False if alarm else True if enough else None
+    events = False if uneven else True if enough and not silent else None
+
+    if alarm:
+        return Soundness(split, events, "invalid", MISMATCH)
+    if uneven:
+        summary = (
+            f"Do not start yet: groups that were all served {evidence.variants[0]} differ on "
+            f"{names(uneven)}, so look for a fault in the event pipeline."
+        )
+        return Soundness(split, events, "invalid", summary)
+    if not enough:
+        summary = f"Keep collecting: checking the split and the events takes {MIN_USERS} users a variant."
+        return Soundness(split, events, "collecting", summary)
+    if silent:
+        summary = f"The split is sound, but no event has counted for {names(silent)}, so check the pipeline."
+        return Soundness(split, events, "collecting", summary)
+
+    primary = evidence.metrics[0].key
+    pairs = effects[primary]
+    compared = ~np.isnan(pairs.estimate)
+    radius = pairs.radius(evidence.alpha)
+    close = within_margin(evidence, samples[primary], pairs.estimate[compared], radius[compared])
+    summary = (
+        f"The split and the event pipeline look sound after {users.sum():,.0f} users: the groups are in "
+        "proportion, every metric has events and none differs, so the experiment can start."
+    )
+    return Soundness(split, events, "no_difference" if close else "collecting", summary)

@@ -1,0 +1,40 @@
+"""Sample ratio mismatch: did users arrive in the proportions that were served?"""
+
+import math
+
+import numpy as np
+from scipy import special
+
+from allocator.stats.sums import Evidence, Floats
+
+ALARM = 0.001
+
+_TILTS = np.array([sign * size for size in (0.01, 0.03, 0.1, 0.3, 1, 3) for sign in (-1, 1)])
+
+
+def srm_p_value(evidence: Evidence) -> float:
+    """Always-valid for a live experiment, chi-square for a finished file; NaN without users or weights."""
+    if evidence.weights is None:
+        return math.nan
+    known = ~np.isnan(evidence.weights).any(axis=1)
+    users, weights = evidence.cells.users[known], evidence.weights[known]
+    if not users.any():
+        return math.nan
+    return _chi_square(users, weights) if evidence.timing is None else _sequential(users, weights)
+
+
+def _sequential(users: Floats, weights: Floats) -> float:
+    everyone = users.sum(axis=1)
+    expected = [everyone @ np.log1p(weights * step) for step in np.expm1(_TILTS)]
+    evidence = np.outer(_TILTS, users.sum(axis=0)) - np.array(expected)
+    log_mean = np.logaddexp.reduce(evidence, axis=None) - math.log(evidence.size)
+    return math.exp(-max(log_mean, 0.0))
+
+
+def _chi_square(users: Floats, weights: Floats) -> float:
+    observed, expected = users.sum(axis=0), users.sum(axis=1) @ weights
+    served = expected > 0
+    if observed[~served].any():
+        return 0.0
+    statistic = np.sum((observed - expected)[served] ** 2 / expected[served])
+    return float(special.chdtrc(served.sum() - 1, statistic)) if served.sum() > 1 else math.nan

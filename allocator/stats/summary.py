@@ -1,0 +1,99 @@
+"""The verdict as one sentence that says what to do."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from allocator.stats.sums import Evidence
+from allocator.stats.verdict import Verdict
+from allocator.stats.wording import amount, figure, names
+
+MISMATCH = (
+    "Do not act on this report: users did not arrive in the proportions that were served, "
+    "so look for a fault in assignment or logging."
+)
+
+
+def summarise(evidence: Evidence, verdict: Verdict, harms: Sequence[tuple[str, str]]) -> str:
+    """`harms` holds a variant and the guardrail that it harms."""
+    if verdict.status == "invalid":
+        return MISMATCH
+    harm = ""
+    if harms:
+        variants, guardrails = (list(dict.fromkeys(keys)) for keys in zip(*harms, strict=True))
+        verb = "harms" if len(variants) == 1 else "harm"
+        harm = f"{names(variants)} {verb} the guardrail {names(guardrails)} and cannot win"
+    if verdict.winners and not verdict.beaten:
+        return f"{_action(evidence, verdict.winners[0])}: {harm}."
+    if verdict.winners:
+        sentence = _ahead(evidence, verdict)
+    elif verdict.status == "no_difference":
+        sentence = (
+            f"Choose on other grounds: every variant is within {evidence.margin:g}% of "
+            f"{evidence.variants[0]} on {evidence.metrics[0].key}"
+        )
+    else:
+        sentence = _undecided(evidence, verdict)
+    return f"{sentence}; {harm}." if harm else f"{sentence}."
+
+
+def _action(evidence: Evidence, winner: int) -> str:
+    verbs = ("Go back to", "Keep") if evidence.phase == "holdback" else ("Keep", "Ship")
+    return f"{verbs[winner > 0]} {evidence.variants[winner]}"
+
+
+def _ahead(evidence: Evidence, verdict: Verdict) -> str:
+    metric = evidence.metrics[0].key
+    winners = [evidence.variants[at] for at in verdict.winners]
+    beaten = [evidence.variants[at] for at in verdict.beaten]
+    if verdict.status == "leading":
+        verb = "trails" if len(beaten) == 1 else "trail"
+        return (
+            f"Wait before deciding: {names(beaten)} {verb} on {metric}, which leaves {names(winners)} ahead, "
+            "but conversions may still be on their way"
+        )
+    if len(winners) > 1:
+        verb = "is" if len(beaten) == 1 else "are"
+        return (
+            f"Drop {names(beaten)}, which {verb} beaten on {metric}; "
+            f"the data do not separate {names(winners)}"
+        )
+    winner = verdict.winners[0]
+    rival = 0 if 0 in verdict.beaten else verdict.beaten[0]
+    lead = f"it wins on {metric}{_size(evidence, verdict, winner, rival)}"
+    caution = ", though an estimate read at an early stop tends to be inflated" if verdict.sequential else ""
+    return f"{_action(evidence, winner)}: {lead}{caution}"
+
+
+def _size(evidence: Evidence, verdict: Verdict, winner: int, rival: int) -> str:
+    pairs, sample = verdict.pairs, verdict.sample
+    assert pairs is not None and sample is not None
+    estimate = float(pairs.estimate[(pairs.a == min(winner, rival)) & (pairs.b == max(winner, rival))][0])
+    if np.isnan(estimate):
+        return ""
+    estimate *= 1 if winner > rival else -1
+    base = abs(sample.means[rival])
+    relative = f" ({figure(100 * abs(estimate) / base, 2)}%)" if base else ""
+    direction = "above" if estimate > 0 else "below"
+    return f", {amount(abs(estimate), sample.binary)}{relative} {direction} {evidence.variants[rival]}"
+
+
+def _undecided(evidence: Evidence, verdict: Verdict) -> str:
+    metric, users = evidence.metrics[0].key, evidence.cells.users.sum(axis=0)
+    live = evidence.timing is not None and not evidence.timing.closed
+    if evidence.active.sum() < 2:
+        return "There is nothing to compare: the experiment has one variant"
+    if not users.any():
+        return "There is nothing to compare: no user has enrolled" + (" yet" if live else "")
+    if evidence.timing is not None and evidence.planned_users and evidence.horizon is None:
+        least = users[evidence.active].min()
+        opening = "Keep collecting: the test is made once, at" if live else "No verdict: the plan was for"
+        return f"{opening} {evidence.planned_users:,} users a variant, and the smallest has {least:,.0f}"
+    if live and (verdict.sequential or not verdict.settled):
+        return f"Keep collecting: no variant is clearly ahead on {metric} so far"
+    if verdict.pairs is None:
+        return "There is nothing to compare: no two variants have users in the same epoch"
+    return (
+        f"The test is inconclusive: no variant is clearly ahead on {metric}, and a difference of "
+        f"{evidence.margin:g}% is not ruled out, so keep {evidence.variants[0]} or plan a larger test"
+    )
