@@ -36,11 +36,12 @@ def guards(evidence: Evidence) -> list[Guard]:
     """Any of them can pause the experiment, so they share `alpha`."""
     metrics = [metric for metric in evidence.metrics if metric.guardrail]
     watched = evidence.active[1:]
-    alpha = evidence.alpha / max(len(metrics) * int(watched.sum()), 1)
-    return [guard(metric, evidence.cells.sample(metric), alpha, watched) for metric in metrics]
+    return [guard(m, evidence.cells.sample(m), evidence.alpha / len(metrics), watched) for m in metrics]
 
 
 def guard(metric: Metric, sample: Sample, alpha: float, watched: Bools) -> Guard:
+    """The watched treatments share `alpha`, which is spent on one side only."""
+    alpha /= max(int(watched.sum()), 1)
     effects = against_control(sample)
     loss = -metric.sign * effects.estimate
     radius = effects.radius(min(2 * alpha, 1.0), _SCALE)

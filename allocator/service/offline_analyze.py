@@ -1,0 +1,261 @@
+"""The report on a finished experiment, from a file with a row per user or a row per variant."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from allocator.core.errors import Invalid
+from allocator.service.offline_rows import Source, kept, kept_labels, usable_rows
+from allocator.service.offline_variants import control_first, natural, shares
+from allocator.stats.report import report
+from allocator.stats.simulate import check_alpha
+from allocator.stats.sums import Bools, Cells, Evidence, Floats, Metric, Sums
+from allocator.store.table_cells import Codes, Labels, identities, labels, numbers, refuse_cells
+from allocator.store.tables import Column, Table, open_table
+
+_EXPORT = ("reason", "epoch", "propensity", "enrolled_at")
+_GROUPS = ("holdout", "random")
+_MOST_CELLS = 5_000_000
+_MOST_PAYERS = 100_000
+_ROWS_SEARCHED_FOR_REPEATS = 200_000
+
+
+@dataclass(frozen=True)
+class Request:
+    """Names of columns, but for `control` and `weights`."""
+
+    variant: str
+    metrics: tuple[str, ...] = ()
+    guardrails: tuple[str, ...] = ()
+    lower: tuple[str, ...] = ()  # metrics whose goal is lower
+    users: str | None = None
+    conversions: str | None = None
+    control: str | None = None
+    user: str | None = None
+    epoch: str | None = None
+    weights: str | None = None
+    alpha: float = 0.05
+    margin: float = 10.0
+
+    def __post_init__(self) -> None:
+        if self.users or self.conversions:
+            if not (self.users and self.conversions) or self.metrics or self.guardrails or self.user:
+                raise Invalid(
+                    "--users and --conversions go together, and without --metric, --guardrail or --user."
+                )
+        elif not self.metrics:
+            raise Invalid(
+                "Give --metric for a row per user, or --users and --conversions for a row per variant."
+            )
+        if unknown := [name for name in self.lower if name not in (*self.measured, self.conversions)]:
+            raise Invalid(f"--lower names {unknown[0]!r}, which is not among the metrics.")
+        if self.variant in (*self.measured, self.users, self.conversions, self.user, self.epoch):
+            raise Invalid(f"Column {self.variant!r} cannot be the variant and something else too.")
+        if not 0 < self.margin < np.inf:
+            raise Invalid("margin is a percent of the control's mean, and must be above 0.")
+        check_alpha(self.alpha)
+
+    @property
+    def measured(self) -> list[str]:
+        return list(dict.fromkeys((*self.metrics, *self.guardrails)))
+
+    def metric(self, name: str, binary: bool) -> Metric:
+        goal_is_lower, guardrail = name in self.lower, name in self.guardrails
+        return Metric(
+            name, "conversion" if binary else "value", "lower" if goal_is_lower else "higher", guardrail
+        )
+
+
+@dataclass(frozen=True)
+class _Rows:
+    variants: Labels
+    epochs: Codes
+    values: Mapping[str, Floats]
+    reasons: Labels | None = None
+
+    def take(self, which: Bools | Codes) -> "_Rows":
+        return _Rows(
+            Labels(self.variants.names, self.variants.codes[which]),
+            self.epochs[which],
+            {name: values[which] for name, values in self.values.items()},
+            self.reasons and Labels(self.reasons.names, self.reasons.codes[which]),
+        )
+
+    def add_up(self, values: Floats | Bools | None) -> Floats:
+        """[epoch, variant]"""
+        count, epochs = len(self.variants.names), int(self.epochs.max(initial=0)) + 1
+        cells = self.epochs * count + self.variants.codes
+        return np.bincount(cells, values, epochs * count).reshape(epochs, count).astype(float)
+
+    def cells(self) -> Cells:
+        sums = {name: Sums(*map(self.add_up, (v != 0, v, v * v))) for name, v in self.values.items()}
+        return Cells(self.add_up(None), sums)
+
+    def given(self, *reasons: str) -> Bools:
+        assert self.reasons is not None
+        return np.isin(self.reasons.names, reasons)[self.reasons.codes]
+
+
+def analyze(source: Source, request: Request) -> dict[str, Any]:
+    notes: list[str] = []
+    named = _named(request.variant, *request.measured, request.users, request.conversions, request.user)
+    table = open_table(source.path, named, source.encoding)
+    evidence = (_from_counts if request.users else _from_users)(source, table, request, notes)
+    if request.weights is not None:
+        weights = shares(request.weights, list(evidence.variants), notes)
+        evidence = replace(evidence, weights=np.broadcast_to(weights, evidence.cells.users.shape))
+    result = report(replace(evidence, alpha=request.alpha, margin=request.margin))
+    heading = {"experiment": source.path.stem, "phase": evidence.phase, "as_of": None}
+    return heading | result | {"notes": notes + result["notes"]}
+
+
+def _named(*names: str | None) -> list[str]:
+    return [name for name in names if name]
+
+
+def _from_counts(source: Source, table: Table, request: Request, notes: list[str]) -> Evidence:
+    assert request.users and request.conversions
+    columns = table.read(_named(request.variant, request.epoch, request.users, request.conversions))
+    counts = {
+        name: numbers(columns[name], source.decimal, whole=True)
+        for name in (request.users, request.conversions)
+    }
+    for name, values in counts.items():
+        refuse_cells(columns[name], (values < 0) | (values % 1 > 0), "is not a count")
+    excess = counts[request.conversions] > np.nan_to_num(counts[request.users], nan=np.inf)
+    if excess.any():
+        variant = columns[request.variant].cells[int(excess.argmax())].as_py()
+        refuse_cells(columns[request.conversions], excess, f"gives {variant!r} more conversions than users")
+    keys = {name: labels(columns[name]) for name in _named(request.variant, request.epoch)}
+    codes: dict[str, Codes | Floats] = {name: found.codes for name, found in keys.items()}
+    codes[request.users] = counts[request.users]
+    keep = usable_rows(source, columns, codes, {request.conversions: counts[request.conversions]}, notes)
+
+    variants = control_first(
+        kept_labels(keys[request.variant], keep), request.variant, request.control, False, notes
+    )
+    rows = _Rows(variants, _epochs(keys, request.epoch, keep, len(variants.names)), {})
+    if rows.add_up(None).max() > 1:
+        hint = "" if request.epoch else "; if the split changed between them, name their period with --epoch"
+        notes.append(f"Rows of the same variant were added together{hint}.")
+    users, conversions = (
+        rows.add_up(kept(counts[name], keep)) for name in (request.users, request.conversions)
+    )
+    cells = Cells(users, {request.conversions: Sums(conversions, conversions, conversions)})
+    return Evidence(tuple(variants.names), (request.metric(request.conversions, True),), cells)
+
+
+def _from_users(source: Source, table: Table, request: Request, notes: list[str]) -> Evidence:
+    rows, metrics = _read_users(source, table, request, notes)
+    evidence = Evidence(tuple(rows.variants.names), metrics, Cells(np.zeros(0), {}))
+    if rows.reasons is not None:
+        holdout, random = (rows.take(rows.given(group)) for group in _GROUPS)
+        evidence = replace(
+            evidence,
+            holdout=replace(holdout, epochs=holdout.epochs * 0).cells(),
+            random=replace(random, epochs=random.epochs * 0).cells(),
+            bandit="bandit" in rows.reasons.names and metrics[0].type == "conversion",
+            phase="shadow"
+            if rows.given("shadow").any()
+            else "holdback"
+            if rows.given("holdback").any()
+            else "live",
+        )
+        rows = rows.take(~rows.given(*_GROUPS))
+    payers = {metric.key: _payers(rows, metric.key) for metric in metrics if metric.type == "value"}
+    return replace(evidence, cells=rows.cells(), payers=payers)
+
+
+def _read_users(
+    source: Source, table: Table, request: Request, notes: list[str]
+) -> tuple[_Rows, tuple[Metric, ...]]:
+    export = all(map(table.has, _EXPORT))
+    epoch = request.epoch or ("epoch" if export else None)
+    if export:
+        notes.append(
+            "Read as an export: effects are measured by epoch, without the holdout and the random bucket."
+        )
+    elif epoch is None and table.has("epoch"):
+        notes.append("The epoch column was not used; if the split changed between epochs, add --epoch epoch.")
+    labelled = _named(request.variant, epoch, "reason" if export else None)
+    unmerged = "user_id" if table.has("user_id") and not (export or request.user) else None
+    columns = table.read(_named(*labelled, *request.measured, request.user, unmerged))
+    if unmerged and _repeats(columns[unmerged]):
+        notes.append(
+            "Some user_id values repeat, yet each row counted as a user: add --user user_id to merge them."
+        )
+
+    keys = {name: labels(columns[name]) for name in labelled}
+    codes = {name: found.codes for name, found in keys.items()}
+    if request.user:
+        codes[request.user] = identities(columns[request.user])
+    values = {name: numbers(columns[name], source.decimal) for name in request.measured}
+    keep = usable_rows(source, columns, codes, values, notes)
+    variants = control_first(
+        kept_labels(keys[request.variant], keep), request.variant, request.control, True, notes
+    )
+    values = {name: kept(column, keep) for name, column in values.items()}
+    reasons = kept_labels(keys["reason"], keep) if export else None
+    rows = _Rows(variants, _epochs(keys, epoch, keep, len(variants.names)), values, reasons)
+    metrics = tuple(request.metric(name, bool(((v == 0) | (v == 1)).all())) for name, v in values.items())
+    if request.user:
+        rows = _merge(rows, metrics, codes[request.user][keep], columns[request.user], keep)
+    return rows, metrics
+
+
+def _repeats(column: Column) -> bool:
+    ids = identities(replace(column, cells=column.cells[:_ROWS_SEARCHED_FOR_REPEATS]))
+    return bool(np.bincount(ids[ids >= 0]).max(initial=0) > 1)
+
+
+def _epochs(keys: Mapping[str, Labels], name: str | None, keep: Bools, variants: int) -> Codes:
+    """Numbered in order of time: by value where they are whole numbers, and else as they appear."""
+    if name is None:
+        return np.zeros(int(keep.sum()), dtype=np.int32)
+    epochs = kept_labels(keys[name], keep)
+    if len(epochs.names) * variants > _MOST_CELLS:
+        raise Invalid(
+            f"Column {name!r} has {len(epochs.names):,} different values, but an epoch is a stretch with "
+            "fixed weights, such as a day: check --epoch."
+        )
+    if not all(map(str.isdecimal, epochs.names)):
+        return epochs.codes
+    order = sorted(range(len(epochs.names)), key=lambda at: natural(epochs.names[at]))
+    return np.argsort(order).astype(np.int32)[epochs.codes]
+
+
+def _merge(rows: _Rows, metrics: Iterable[Metric], ids: Codes, column: Column, keep: Bools) -> _Rows:
+    """A user converts once, spends the sum of their rows, and belongs to their first epoch."""
+    count = int(ids.max()) + 1
+    one_row = np.full(count, -1, dtype=np.int32)
+    one_row[ids] = np.arange(len(ids), dtype=np.int32)
+    variants = rows.variants
+    torn = variants.codes != variants.codes[one_row[ids]]
+    if torn.any():
+        at = int(torn.argmax())
+        user = column.cells[int(np.flatnonzero(keep)[at])].as_py()
+        first, second = (variants.names[variants.codes[row]] for row in (at, one_row[ids[at]]))
+        raise Invalid(
+            f"User {user!r} is in two variants, {first!r} and {second!r} (users in more than one: "
+            f"{len(np.unique(ids[torn])):,}); remove such users, or keep their first variant."
+        )
+    present = one_row >= 0
+    if present.sum() == len(ids):
+        return rows
+    epochs = np.full(count, np.iinfo(np.int32).max, dtype=np.int32)
+    np.minimum.at(epochs, ids, rows.epochs)
+    totals = {}
+    for metric in metrics:
+        total = np.bincount(ids, rows.values[metric.key], count)[present].astype(float)
+        totals[metric.key] = np.minimum(total, 1) if metric.type == "conversion" else total
+    return replace(replace(rows, values={}).take(one_row[present]), epochs=epochs[present], values=totals)
+
+
+def _payers(rows: _Rows, name: str) -> tuple[Floats, ...]:
+    paid = rows.values[name] != 0
+    values, variants = rows.values[name][paid], rows.variants.codes[paid]
+    most, rng = 2 * _MOST_PAYERS // len(rows.variants.names), np.random.default_rng(0)
+    by_variant = (np.sort(values[variants == at]) for at in range(len(rows.variants.names)))
+    return tuple(own if len(own) <= most else rng.choice(own, most, replace=False) for own in by_variant)
