@@ -26,7 +26,7 @@ def print_report(report: dict[str, Any]) -> None:
     verdict = report["verdict"]
     heading = [
         report.get("experiment"),
-        report.get("phase"),
+        report.get("as_of") and report.get("phase"),
         f"{report['users']:,} users",
         report.get("as_of"),
     ]

@@ -2,24 +2,25 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from allocator.core.errors import Invalid
 from allocator.service.offline_rows import Source, kept, kept_labels, usable_rows
-from allocator.service.offline_variants import control_first, natural, shares
+from allocator.service.offline_variants import control_first, natural, one_spelling, shares
 from allocator.stats.report import report
 from allocator.stats.simulate import check_alpha
 from allocator.stats.sums import Bools, Cells, Evidence, Floats, Metric, Sums
 from allocator.store.table_cells import Codes, Labels, identities, labels, numbers, refuse_cells
-from allocator.store.tables import Column, Table, open_table
+from allocator.store.tables import Column, Table, open_table, release_memory
 
 _EXPORT = ("reason", "epoch", "propensity", "enrolled_at")
 _GROUPS = ("holdout", "random")
+_PHASES: tuple[Literal["shadow", "holdback"], ...] = ("shadow", "holdback")
 _MOST_CELLS = 5_000_000
 _MOST_PAYERS = 100_000
-_ROWS_SEARCHED_FOR_REPEATS = 200_000
+_BATCHES_SEARCHED_FOR_REPEATS = 10
 
 
 @dataclass(frozen=True)
@@ -93,10 +94,6 @@ class _Rows:
         sums = {name: Sums(*map(self.add_up, (v != 0, v, v * v))) for name, v in self.values.items()}
         return Cells(self.add_up(None), sums)
 
-    def given(self, *reasons: str) -> Bools:
-        assert self.reasons is not None
-        return np.isin(self.reasons.names, reasons)[self.reasons.codes]
-
 
 def analyze(source: Source, request: Request) -> dict[str, Any]:
     notes: list[str] = []
@@ -106,6 +103,9 @@ def analyze(source: Source, request: Request) -> dict[str, Any]:
     if request.weights is not None:
         weights = shares(request.weights, list(evidence.variants), notes)
         evidence = replace(evidence, weights=np.broadcast_to(weights, evidence.cells.users.shape))
+    users = evidence.cells.users
+    if unmatched := users[np.count_nonzero(users, axis=1) == 1].sum():
+        notes.append(f"Users whose epoch has no other variant ({unmatched:,.0f}) add nothing to the effects.")
     result = report(replace(evidence, alpha=request.alpha, margin=request.margin))
     heading = {"experiment": source.path.stem, "phase": evidence.phase, "as_of": None}
     return heading | result | {"notes": notes + result["notes"]}
@@ -113,6 +113,10 @@ def analyze(source: Source, request: Request) -> dict[str, Any]:
 
 def _named(*names: str | None) -> list[str]:
     return [name for name in names if name]
+
+
+def _given(reasons: Labels, *wanted: str) -> Bools:
+    return np.isin(reasons.codes, [at for at, name in enumerate(reasons.names) if name in wanted])
 
 
 def _from_counts(source: Source, table: Table, request: Request, notes: list[str]) -> Evidence:
@@ -133,10 +137,7 @@ def _from_counts(source: Source, table: Table, request: Request, notes: list[str
     codes[request.users] = counts[request.users]
     keep = usable_rows(source, columns, codes, {request.conversions: counts[request.conversions]}, notes)
 
-    variants = control_first(
-        kept_labels(keys[request.variant], keep), request.variant, request.control, False, notes
-    )
-    rows = _Rows(variants, _epochs(keys, request.epoch, keep, len(variants.names)), {})
+    rows = _placed(request, keys, keep, notes, export=False)
     if rows.add_up(None).max() > 1:
         hint = "" if request.epoch else "; if the split changed between them, name their period with --epoch"
         notes.append(f"Rows of the same variant were added together{hint}.")
@@ -144,26 +145,22 @@ def _from_counts(source: Source, table: Table, request: Request, notes: list[str
         rows.add_up(kept(counts[name], keep)) for name in (request.users, request.conversions)
     )
     cells = Cells(users, {request.conversions: Sums(conversions, conversions, conversions)})
-    return Evidence(tuple(variants.names), (request.metric(request.conversions, True),), cells)
+    return Evidence(tuple(rows.variants.names), (request.metric(request.conversions, True),), cells)
 
 
 def _from_users(source: Source, table: Table, request: Request, notes: list[str]) -> Evidence:
     rows, metrics = _read_users(source, table, request, notes)
     evidence = Evidence(tuple(rows.variants.names), metrics, Cells(np.zeros(0), {}))
     if rows.reasons is not None:
-        holdout, random = (rows.take(rows.given(group)) for group in _GROUPS)
+        holdout, random = (rows.take(_given(rows.reasons, group)) for group in _GROUPS)
         evidence = replace(
             evidence,
             holdout=replace(holdout, epochs=holdout.epochs * 0).cells(),
             random=replace(random, epochs=random.epochs * 0).cells(),
             bandit="bandit" in rows.reasons.names and metrics[0].type == "conversion",
-            phase="shadow"
-            if rows.given("shadow").any()
-            else "holdback"
-            if rows.given("holdback").any()
-            else "live",
+            phase=next((phase for phase in _PHASES if phase in rows.reasons.names), "live"),
         )
-        rows = rows.take(~rows.given(*_GROUPS))
+        rows = rows.take(~_given(rows.reasons, *_GROUPS))
     payers = {metric.key: _payers(rows, metric.key) for metric in metrics if metric.type == "value"}
     return replace(evidence, cells=rows.cells(), payers=payers)
 
@@ -172,54 +169,69 @@ def _read_users(
     source: Source, table: Table, request: Request, notes: list[str]
 ) -> tuple[_Rows, tuple[Metric, ...]]:
     export = all(map(table.has, _EXPORT))
-    epoch = request.epoch or ("epoch" if export else None)
     if export:
+        request = replace(request, epoch=request.epoch or "epoch")
         notes.append(
             "Read as an export: effects are measured by epoch, without the holdout and the random bucket."
         )
-    elif epoch is None and table.has("epoch"):
+    elif request.epoch is None and table.has("epoch"):
         notes.append("The epoch column was not used; if the split changed between epochs, add --epoch epoch.")
-    labelled = _named(request.variant, epoch, "reason" if export else None)
-    unmerged = "user_id" if table.has("user_id") and not (export or request.user) else None
-    columns = table.read(_named(*labelled, *request.measured, request.user, unmerged))
-    if unmerged and _repeats(columns[unmerged]):
+    labelled = _named(request.variant, request.epoch, "reason" if export else None)
+    columns = table.read(_named(*labelled, *request.measured, request.user))
+    if table.has("user_id") and not (export or request.user) and _repeats(table):
         notes.append(
             "Some user_id values repeat, yet each row counted as a user: add --user user_id to merge them."
         )
 
     keys = {name: labels(columns[name]) for name in labelled}
+    if export and request.epoch:
+        # The holdout and the random bucket are not compared by epoch, so they need none.
+        keys[request.epoch].codes[_given(keys["reason"], *_GROUPS)] = 0
     codes = {name: found.codes for name, found in keys.items()}
     if request.user:
         codes[request.user] = identities(columns[request.user])
     values = {name: numbers(columns[name], source.decimal) for name in request.measured}
     keep = usable_rows(source, columns, codes, values, notes)
-    variants = control_first(
-        kept_labels(keys[request.variant], keep), request.variant, request.control, True, notes
-    )
-    values = {name: kept(column, keep) for name, column in values.items()}
+    columns = {request.user: columns[request.user]} if request.user else {}
+    release_memory()
+    values = {name: kept(values.pop(name), keep) for name in request.measured}
     reasons = kept_labels(keys["reason"], keep) if export else None
-    rows = _Rows(variants, _epochs(keys, epoch, keep, len(variants.names)), values, reasons)
+    rows = replace(_placed(request, keys, keep, notes, export), values=values, reasons=reasons)
     metrics = tuple(request.metric(name, bool(((v == 0) | (v == 1)).all())) for name, v in values.items())
     if request.user:
         rows = _merge(rows, metrics, codes[request.user][keep], columns[request.user], keep)
     return rows, metrics
 
 
-def _repeats(column: Column) -> bool:
-    ids = identities(replace(column, cells=column.cells[:_ROWS_SEARCHED_FOR_REPEATS]))
+def _repeats(table: Table) -> bool:
+    ids = identities(table.read(["user_id"], _BATCHES_SEARCHED_FOR_REPEATS)["user_id"])
     return bool(np.bincount(ids[ids >= 0]).max(initial=0) > 1)
 
 
-def _epochs(keys: Mapping[str, Labels], name: str | None, keep: Bools, variants: int) -> Codes:
-    """Numbered in order of time: by value where they are whole numbers, and else as they appear."""
-    if name is None:
-        return np.zeros(int(keep.sum()), dtype=np.int32)
-    epochs = kept_labels(keys[name], keep)
-    if len(epochs.names) * variants > _MOST_CELLS:
+def _placed(
+    request: Request, keys: Mapping[str, Labels], keep: Bools, notes: list[str], export: bool
+) -> _Rows:
+    """Each row's variant and epoch. An export's names were never typed, so they are taken exactly."""
+    found = kept_labels(keys[request.variant], keep)
+    control = request.control
+    if not export:
+        found = one_spelling(found, notes)
+    elif control is None and (held := _given(keys["reason"], "holdout", "holdback")[keep]).any():
+        control = found.names[found.codes[held.argmax()]]
+    variants = control_first(found, request.variant, control, not request.users, notes)
+    if request.epoch is None:
+        return _Rows(variants, np.zeros_like(variants.codes), {})
+    epochs = one_spelling(kept_labels(keys[request.epoch], keep), notes)
+    if len(epochs.names) * len(variants.names) > _MOST_CELLS:
         raise Invalid(
-            f"Column {name!r} has {len(epochs.names):,} different values, but an epoch is a stretch with "
-            "fixed weights, such as a day: check --epoch."
+            f"Column {request.epoch!r} has {len(epochs.names):,} different values, but an epoch is a stretch "
+            "with fixed weights, such as a day: check --epoch."
         )
+    return _Rows(variants, _in_order(epochs), {})
+
+
+def _in_order(epochs: Labels) -> Codes:
+    """Numbered in order of time: by value where they are whole numbers, and else as they appear."""
     if not all(map(str.isdecimal, epochs.names)):
         return epochs.codes
     order = sorted(range(len(epochs.names)), key=lambda at: natural(epochs.names[at]))

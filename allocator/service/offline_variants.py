@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 
 import numpy as np
 
@@ -20,6 +21,21 @@ def natural(name: str) -> list[str | int]:
     return [int(part) if at % 2 else part for at, part in enumerate(parts)]
 
 
+def one_spelling(found: Labels, notes: list[str]) -> Labels:
+    """Joins names that differ only in case, width or a final full stop, under the commonest spelling."""
+    folded = [unicodedata.normalize("NFKC", name).casefold().removesuffix(".") for name in found.names]
+    places = {name: at for at, name in enumerate(dict.fromkeys(folded))}
+    if len(places) == len(folded):
+        return found
+    commonest: dict[str, str] = {}
+    for at in np.argsort(-np.bincount(found.codes), kind="stable"):
+        commonest.setdefault(folded[at], found.names[at])
+    odd = next(at for at, name in enumerate(folded) if commonest[name] != found.names[at])
+    notes.append(f"Spellings such as {found.names[odd]!r} were read as {commonest[folded[odd]]!r}.")
+    codes = np.array([places[name] for name in folded], dtype=np.int32)
+    return Labels([commonest[name] for name in places], codes[found.codes])
+
+
 def control_first(found: Labels, column: str, control: str | None, sort: bool, notes: list[str]) -> Labels:
     """`sort` is for a row per user, where the order of appearance is chance."""
     if len(found.names) > MAX_VARIANTS:
@@ -30,8 +46,6 @@ def control_first(found: Labels, column: str, control: str | None, sort: bool, n
     if len(found.names) < 2:
         raise Invalid(f"Column {column!r} holds only {found.names[0]!r}, so there is nothing to compare.")
     names = sorted(sorted(found.names), key=natural) if sort else found.names
-    if len({name.casefold() for name in names}) < len(names):
-        notes.append("Some variants' names differ only in case, and were kept apart.")
     if control is not None:
         first = _named(control, names, "--control")
     elif not (first := next((name for name in names if name.casefold() in _CONTROLS), "")):
@@ -60,7 +74,7 @@ def shares(weights: str, names: list[str], notes: list[str]) -> Floats:
     elif len(set(values)) > 1:
         pairs = ",".join(f"{name}={value:g}" for name, value in zip(names, values, strict=True))
         notes.append(f"The weights were read as {pairs}.")
-    return np.array(values) / sum(values)
+    return np.array([value / sum(values) for value in values])
 
 
 def _named(wanted: str, names: list[str], option: str) -> str:

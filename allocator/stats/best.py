@@ -7,13 +7,14 @@ from allocator.stats.sums import Floats
 
 # Nodes for each variant. COARSE is right to about 0.002, which is ample for a weight.
 COARSE = 32
-FINE = 256
+_FINE = 256
+_NODES_IN_ALL = 3200
 
 
-def best_of_betas(alpha: Floats, beta: Floats, nodes: int = FINE) -> Floats:
+def best_of_betas(alpha: Floats, beta: Floats, nodes: int | None = None) -> Floats:
     """Arrays are [..., variant]. Log-odds have no poles, and are close to normal."""
     a, b = alpha[..., None], beta[..., None]
-    steps = _steps(nodes)
+    steps = _steps(nodes or _nodes(alpha))
     mode = np.log(a / b)
     spread = np.sqrt(1 / a + 1 / b + np.where(steps < 0, 1 / a**2, 1 / b**2))
     edges = _merge(mode + spread * steps)
@@ -26,8 +27,12 @@ def best_of_betas(alpha: Floats, beta: Floats, nodes: int = FINE) -> Floats:
 
 def best_of_normals(mean: Floats, error: Floats) -> Floats:
     centre, spread = mean[..., None], error[..., None]
-    edges = _merge(centre + spread * _steps(FINE))
+    edges = _merge(centre + spread * _steps(_nodes(mean)))
     return _shares(np.diff(special.ndtr((edges - centre) / spread)))
+
+
+def _nodes(variants: Floats) -> int:
+    return min(_FINE, max(_NODES_IN_ALL // int(variants.shape[-1]), COARSE))
 
 
 def _steps(nodes: int) -> Floats:

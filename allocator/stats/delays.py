@@ -32,7 +32,8 @@ def project(timing: Timing, metric: Metric) -> Projection:
     window, conversions = metric.window, timing.delays[metric.key]
     enrolled = timing.users.swapaxes(-1, -2)
     users = enrolled.sum(axis=-1, keepdims=True)
-    ages = np.clip(timing.ages, 0, window)
+    # Enrolment times are coarse, so a burst of new users must not look as if it had had no time at all.
+    ages = np.minimum(np.maximum(timing.ages, EDGES[1]), window)
     starts, widths = EDGES[:-1], np.diff(np.minimum(EDGES, window))
     lived = enrolled @ np.clip(ages[:, None] - starts, 0, widths)
 

@@ -4,7 +4,7 @@ Epochs are weighted so that each adds a variance that does not depend on what a 
 idea of Hadad et al. 2021). With one epoch the tests are the usual z-test and Welch's test.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
@@ -90,6 +90,7 @@ class _Side:
     """What a pair needs of one variant's cells. Arrays are [..., variant, epoch]."""
 
     users: Floats
+    divisor: Floats  # users, but 1 for none
     present: Floats
     alone: Floats
     nonzero: Floats
@@ -101,13 +102,15 @@ class _Side:
     def of(cls, sample: Sample) -> "_Side":
         cells = sample.map(lambda array: np.ascontiguousarray(array.swapaxes(-1, -2)))
         users, scatter = cells.users, cells.scatter
-        mean = cells.total / np.maximum(users, 1)
+        divisor, alone = np.maximum(users, 1), (users == 1).astype(float)
         noise = scatter / np.maximum(users * (users - 1), 1)
-        return cls(users, np.sign(users), (users == 1).astype(float), cells.nonzero, mean, scatter, noise)
+        return cls(
+            users, divisor, users / divisor, alone, cells.nonzero, cells.total / divisor, scatter, noise
+        )
 
     def take(self, variants: Ints) -> "_Side":
         index = slice(variants[0], variants[0] + 1) if len(variants) == 1 else variants
-        return _Side(*(getattr(self, field.name)[..., index, :] for field in fields(self)))
+        return _Side(*(cells[..., index, :] for cells in vars(self).values()))
 
 
 def contrast(sample: Sample, a: Ints, b: Ints, *, running: bool = False) -> Contrast:
@@ -150,7 +153,7 @@ def _add_epochs(a: _Side, b: _Side, everyone: Floats, running: bool) -> Floats:
         return total
 
     shared = a.present * b.present
-    users = np.maximum(a.users + b.users, 2)
+    users = a.divisor + b.divisor
     information = a.users * b.users / users
     weight_squared = everyone * information
     weight = np.sqrt(weight_squared)

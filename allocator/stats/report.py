@@ -34,6 +34,10 @@ def report(evidence: Evidence) -> Json:
         checks = {"split": sound.split, "events": sound.events}
     else:
         verdict = _verdict(evidence, alarm, list(watched.values()))
+    effects = {
+        m.key: watched[m.key].effects if m.guardrail else against_control(evidence.cells.sample(m))
+        for m in evidence.metrics
+    }
     unchecked = evidence.weights is None and evidence.timing is None
     return {
         "verdict": verdict,
@@ -43,10 +47,10 @@ def report(evidence: Evidence) -> Json:
         "epochs": int(np.count_nonzero(evidence.cells.users.any(axis=1))),
         "open_windows": open_windows(evidence.timing, evidence.metrics[0]),
         "interrupted": evidence.interrupted,
-        "bandit": _savings(evidence) if evidence.bandit else None,
+        "bandit": _savings(evidence, effects[evidence.metrics[0].key]) if evidence.bandit else None,
         "sound": checks,
         "notes": _notes(evidence, verdict),
-        "metrics": [_metric(evidence, metric, watched.get(metric.key)) for metric in evidence.metrics],
+        "metrics": [_metric(evidence, m, effects[m.key], watched.get(m.key)) for m in evidence.metrics],
     }
 
 
@@ -86,15 +90,14 @@ def _notes(evidence: Evidence, verdict: Json) -> list[str]:
     return notes
 
 
-def _savings(evidence: Evidence) -> Json:
+def _savings(evidence: Evidence, effects: Contrast) -> Json:
     sample = evidence.cells.sample(evidence.metrics[0])
-    saved, error = saved_by_bandit(evidence, sample, against_control(sample))
+    saved, error = saved_by_bandit(evidence, sample, effects)
     return {"saved": number(saved), "interval": around(saved, special.ndtri(1 - evidence.alpha / 2) * error)}
 
 
-def _metric(evidence: Evidence, metric: Metric, guard: Guard | None) -> Json:
+def _metric(evidence: Evidence, metric: Metric, pairs: Contrast, guard: Guard | None) -> Json:
     sample = evidence.cells.sample(metric)
-    pairs = against_control(sample) if guard is None else guard.effects
     chances = chance_of_best(metric, sample, pairs, evidence.active)
     effects = [None, *_effects(sample, pairs, evidence.alpha)]
     variants = [

@@ -9,7 +9,7 @@ import numpy as np
 
 from allocator.core.errors import Invalid
 from allocator.stats.bandit import MIN_EPOCH_USERS, next_weights, posteriors
-from allocator.stats.contest import differ_at_any_time, differ_at_horizon
+from allocator.stats.contest import differ_at_any_time, differ_at_horizon, holm
 from allocator.stats.delays import EDGES
 from allocator.stats.effects import all_pairs
 from allocator.stats.plain import number
@@ -61,7 +61,8 @@ class Scenario:
     def sizes(self) -> Floats:
         """Users in each step. A bandit's weights wait for a full epoch, however small the batches."""
         step = self.batch * (math.ceil(MIN_EPOCH_USERS / self.batch) if self.strategy == "bandit" else 1)
-        return np.diff(np.append(np.arange(0.0, self.users, step), self.users))
+        full, rest = divmod(self.users, step)
+        return np.array([step] * full + [rest] * (rest > 0), dtype=float)
 
     @property
     def metric(self) -> Metric:
@@ -69,7 +70,7 @@ class Scenario:
 
     @property
     def gains(self) -> Floats:
-        return self.metric.sign * np.array(self.rates)
+        return np.array([self.metric.sign * rate for rate in self.rates])
 
     @property
     def challenger(self) -> int:
@@ -181,9 +182,14 @@ def judge(scenario: Scenario, sample: Sample) -> dict[str, Any]:
     alpha, pair = scenario.alpha, scenario.challenger - 1
     split = scenario.strategy == "split"
     measures: dict[str, Any] = {}
-    for name, cells in (("naive", sample.pooled()), ("reported", sample.pooled() if split else sample)):
-        pairs = all_pairs(cells)
-        differ = differ_at_horizon(cells, pairs, alpha)
+    cells = sample.pooled() if split else sample
+    naive, reported = all_pairs(sample.pooled()), all_pairs(cells)
+    tests = (
+        # The usual test: all users together, and each variant with its own variance.
+        ("naive", naive, holm(naive.p_value(naive.variance)) < alpha),
+        ("reported", reported, differ_at_horizon(cells, reported, alpha)),
+    )
+    for name, pairs, differ in tests:
         estimate = pairs.estimate[:, pair].copy()
         measures |= {
             f"{name} rejection": differ.any(axis=-1),
@@ -191,7 +197,7 @@ def judge(scenario: Scenario, sample: Sample) -> dict[str, Any]:
             f"{name} estimate": estimate,
             f"{name} coverage": np.abs(estimate - scenario.effect) <= pairs.half_width(alpha)[:, pair],
         }
-    levels = scenario.metric.sign * np.insert(pairs.estimate[:, : len(scenario.rates) - 1], 0, 0.0, axis=1)
+    levels = scenario.metric.sign * np.insert(reported.estimate[:, : len(scenario.rates) - 1], 0, 0.0, axis=1)
     ahead = np.nanargmax(levels, axis=1)
     if split:
         looks = all_pairs(sample.map(lambda cells: np.cumsum(cells, axis=1)[:, :, None, :]))

@@ -86,9 +86,13 @@ def _undecided(evidence: Evidence, verdict: Verdict) -> str:
     if not users.any():
         return "There is nothing to compare: no user has enrolled" + (" yet" if live else "")
     if evidence.timing is not None and evidence.planned_users and evidence.horizon is None:
-        least = users[evidence.active].min()
+        # A bandit starves its losers, so its plan is met by the total.
+        count = evidence.active.sum()
+        planned, enrolled = evidence.planned_users, users[evidence.active].min()
         opening = "Keep collecting: the test is made once, at" if live else "No verdict: the plan was for"
-        return f"{opening} {evidence.planned_users:,} users a variant, and the smallest has {least:,.0f}"
+        if evidence.bandit:
+            return f"{opening} {planned * count:,} users in all, and there are {users.sum():,.0f}"
+        return f"{opening} {planned:,} users a variant, and the smallest has {enrolled:,.0f}"
     if live and (verdict.sequential or not verdict.settled):
         return f"Keep collecting: no variant is clearly ahead on {metric} so far"
     if verdict.pairs is None:

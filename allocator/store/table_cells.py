@@ -19,6 +19,7 @@ Decimal = Literal["point", "comma"]
 
 # Larger values have squares whose sums overflow.
 _LARGEST = 1e50
+_PARTS = 16
 _WORDS = {
     **dict.fromkeys(("true", "t", "yes", "y", "wahr", "vrai", "verdadero", "ja", "oui"), "1"),
     **dict.fromkeys(("false", "f", "no", "n", "falsch", "faux", "falso", "nein", "non"), "0"),
@@ -26,6 +27,8 @@ _WORDS = {
 }
 _CURRENCIES = "$€£¥₩₹"
 _NO_LABEL = {"", "NULL", "null", "NaN", "nan", "#N/A", "\\N"}
+_UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x1f\x7f-\x9f\u200b\ufeff]")
+# An export puts an apostrophe before text that a spreadsheet would run as a formula.
 _ESCAPED = re.compile(r"^'(?=[=+\-@])")
 
 
@@ -48,16 +51,34 @@ def labels(column: Column) -> Labels:
     names: dict[str, int] = {}
     merged = []
     for raw in distinct.to_pylist():
-        name = _ESCAPED.sub("", unicodedata.normalize("NFC", raw).strip())
+        name = _ESCAPED.sub("", _UNPRINTABLE.sub(" ", unicodedata.normalize("NFC", raw)).strip())
         merged.append(-1 if name in _NO_LABEL else names.setdefault(name, len(names)))
     return Labels(list(names), np.array(merged, dtype=np.int32)[codes])
 
 
 def identities(column: Column) -> Codes:
-    """A number for each distinct id, and -1 for a blank. Ids are too many to pass through Python."""
-    distinct, codes = _distinct(pc.utf8_trim_whitespace(_text(column)))
-    blank = pc.is_in(distinct, pa.array(_NO_LABEL, distinct.type)).to_numpy(zero_copy_only=False)
-    return np.where(blank[codes], np.int32(-1), codes)
+    """A number for each distinct id, and -1 for a blank.
+
+    A table of all the ids would take several times the column's memory, so they are numbered in parts.
+    """
+    text = _text(column)
+    parts = np.concatenate([_checksums(pc.utf8_trim_whitespace(chunk)) for chunk in text.chunks]) % _PARTS
+    numbered, used = np.empty(len(text), dtype=np.int32), 0
+    for part in range(_PARTS):
+        rows = parts == part
+        distinct, codes = _distinct(pc.utf8_trim_whitespace(text.filter(rows)))
+        blank = np.asarray(pc.is_in(distinct, pa.array(_NO_LABEL, distinct.type)))
+        numbered[rows] = np.where(blank[codes], -1, codes + used)
+        used += len(distinct)
+    return numbered
+
+
+def _checksums(text: pa.Array) -> NDArray[np.uint8]:
+    _, offsets, data = text.buffers()
+    edges = np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset)
+    running = np.zeros(edges[-1] + 1, dtype=np.uint8)
+    np.cumsum(np.frombuffer(data, np.uint8, edges[-1]), dtype=np.uint8, out=running[1:])
+    return np.diff(running[edges])
 
 
 def numbers(column: Column, decimal: Decimal | None = None, *, whole: bool = False) -> Floats:

@@ -5,7 +5,7 @@ import difflib
 import io
 import itertools
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,21 +32,24 @@ class Column:
 class Table:
     path: Path
     names: list[str]
-    _read: Callable[[list[int]], list[pa.ChunkedArray]]
+    _batches: Callable[[list[int]], Iterator[pa.RecordBatch]]
     _first_row: int = 1
     _delimiter: str | None = None
 
     def has(self, name: str) -> bool:
         return _fold(name) in map(_fold, self.names)
 
-    def read(self, names: Sequence[str]) -> dict[str, Column]:
-        """Only these columns are held in memory."""
+    def read(self, names: Sequence[str], batches: int | None = None) -> dict[str, Column]:
+        """Only these columns are held in memory. `batches` reads only so many of the first blocks."""
         places = {name: self._find(name) for name in names}
         wanted = sorted(set(places.values()))
         try:
-            cells = dict(zip(wanted, self._read(wanted), strict=True))
+            parts = list(itertools.islice(self._batches(wanted), batches))
         except (pa.ArrowException, OSError, UnicodeError) as error:
             raise _unreadable(self.path, error) from error
+        if not parts:
+            raise Invalid(f"{self.path.name} has no rows with data.")
+        cells = dict(zip(wanted, pa.Table.from_batches(parts).columns, strict=True))
         return {
             name: Column(self.names[at], cells[at], self._first_row, self._delimiter)
             for name, at in places.items()
@@ -78,15 +81,21 @@ def open_table(path: Path, expected: Sequence[str], encoding: str = "utf-8") -> 
         raise _unreadable(path, error) from error
 
 
+def release_memory() -> None:
+    """Arrow keeps what its dropped columns took, where numpy cannot use it."""
+    pa.default_memory_pool().release_unused()
+
+
 def _open_parquet(path: Path) -> Table:
     names = pyarrow.parquet.read_schema(path).names
 
-    def read(places: list[int]) -> list[pa.ChunkedArray]:
-        with pyarrow.parquet.ParquetFile(path) as file:
-            table = file.read([names[at] for at in places])
-        return [table[names[at]] for at in places]
+    def batches(places: list[int]) -> Iterator[pa.RecordBatch]:
+        wanted = [names[at] for at in places]
+        with pyarrow.parquet.ParquetFile(path, pre_buffer=False) as file:
+            for batch in file.iter_batches(columns=wanted, use_threads=False):
+                yield batch.select(wanted)
 
-    return Table(path, names, read)
+    return Table(path, names, batches)
 
 
 def _open_csv(path: Path, expected: Sequence[str], encoding: str) -> Table:
@@ -105,9 +114,9 @@ def _open_csv(path: Path, expected: Sequence[str], encoding: str) -> Table:
         candidates, key=lambda row: (len(wanted.intersection(map(_fold, row[2]))), len(row[2]), -row[0])
     )
 
-    def read(places: list[int]) -> list[pa.ChunkedArray]:
+    def batches(places: list[int]) -> Iterator[pa.RecordBatch]:
         # The header and blank lines are read as rows, so that messages can give true row numbers.
-        table = pyarrow.csv.read_csv(
+        reader = pyarrow.csv.open_csv(
             path,
             pyarrow.csv.ReadOptions(
                 column_names=list(map(str, range(len(names)))),
@@ -122,9 +131,11 @@ def _open_csv(path: Path, expected: Sequence[str], encoding: str) -> Table:
                 include_columns=list(map(str, places)), default_column_type=pa.string()
             ),
         )
-        return list(table.slice(1).columns)
+        with reader:
+            for at, batch in enumerate(reader):
+                yield batch if at else batch.slice(1)
 
-    return Table(path, names, read, above + 2, delimiter)
+    return Table(path, names, batches, above + 2, delimiter)
 
 
 def _fold(name: str) -> str:

@@ -1,0 +1,152 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from allocator.cli.offline import app
+from allocator.cli.report_view import print_report
+from allocator.core.errors import Invalid
+from allocator.stats.report import report
+from tests.stats.builders import cells, live
+
+IMPRESSIONS = Path(__file__).parents[2] / "examples" / "analysis" / "impressions.csv"
+LOG = "item,click,p,chance,choice,flag\n0,1,0.8,0.5,1,1\n0,0,0.8,0.5,2,1\n1,1,0.2,0.5,1,0\n1,0,0.2,0.5,0,0\n"
+POLICY = "evaluate policy FILE --action item --reward click --propensity p --target"
+SIMULATE = "simulate --rates 0.1,0.2 --users 600 --runs 40"
+
+
+@pytest.fixture
+def run(tmp_path):
+    def invoke(command, content=LOG):
+        path = tmp_path / "log.csv"
+        path.write_text(content)
+        arguments = [word.replace("FILE", str(path)) for word in command.split()]
+        result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return json.loads(result.stdout) if "--json" in command else result.stdout
+
+    return invoke
+
+
+def test_help_and_the_reports_tables_import_no_heavy_library():
+    code = "import sys, allocator.cli.offline, allocator.cli.report_view; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert not {"numpy", "scipy", "pyarrow", "matplotlib"} & set(loaded.split())
+
+
+def test_plan_gives_the_size_the_line_to_paste_and_both_costs(run):
+    plan = run("plan --baseline 0.04 --target 0.05 --power 0.95 --daily-users 1000 --json")
+    assert (plan["users_per_variant"], plan["days"], plan["recommended"]) == (11_166, 23, "split")
+    assert plan["paste"] == "analysis: {planned_users: 11166}"
+    assert plan["split"]["sequential_power"] == pytest.approx(0.78, abs=0.04)
+    assert plan["bandit"]["sequential_power"] == pytest.approx(0.30, abs=0.04)
+
+
+def test_plan_advises_a_bandit_where_only_the_winner_matters(run):
+    shown = run("plan --baseline 0.2 --target 0.1 --power 0.99 --one-sided --need winner")
+    assert "Run a bandit" in shown
+    assert "alpha: 0.1}" in shown
+
+
+def test_simulate_reports_each_test_and_plots(run, tmp_path):
+    result = run(f"{SIMULATE} --strategy split --json")
+    assert result["regret"] == pytest.approx(30, abs=1)
+    assert {"rejection_rate", "mean_estimate", "estimate_sd", "coverage"} <= result["naive"].keys()
+    assert result["sequential"]["rejection_rate"] < result["reported"]["rejection_rate"]
+    assert "Regret: " in run(f"{SIMULATE} --plot FILE.svg")
+    assert "Regret over time" in (tmp_path / "log.csv.svg").read_text()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "options", ["--rates 0,0 --users 1 --runs 1", "--rates 0,1,1 --users 3 --delays 0,1,2"]
+)
+def test_simulate_survives_runs_with_nothing_to_measure(run, options):
+    assert run(f"simulate {options} --json")["reported"]["rejection_rate"] == 0
+
+
+@pytest.mark.parametrize(
+    ("target", "ips", "snips"),
+    [
+        ("uniform", (0.625 + 2.5) / 4, 0.5),
+        ("uniform --actions 4", (0.625 + 2.5) / 8, 0.5),
+        ("chance", (0.625 + 2.5) / 4, 0.5),
+        ("choice", 5 / 4, 1),
+        ("flag --target-is probability", 1.25 / 4, 0.5),
+        ("flag --target-is action", 0, None),
+    ],
+)
+def test_a_policy_is_replayed(run, target, ips, snips):
+    value = run(f"{POLICY} {target} --json")
+    assert (value["ips"], value["snips"]) == pytest.approx((ips, snips))
+    assert "self-normalised" in run(f"{POLICY} {target}")
+
+
+def test_a_model_is_scored_overall_and_by_group(run):
+    command, log = "evaluate model FILE --label click --prediction predicted", IMPRESSIONS.read_text()
+    mobile = "".join(line for line in log.splitlines(keepends=True) if not line.startswith("desktop"))
+    groups = run(f"{command} --by device --json", log)["by"]
+    assert [group["key"] for group in groups] == ["desktop", "mobile"]
+    assert groups[1]["auc"] == run(f"{command} --json", mobile)["auc"]
+    assert "desktop" in run(f"{command} --by device", log)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("plan --baseline 4 --target 5", "write 4% as 0.04"),
+        ("plan --baseline nan --target 0.05", "baseline"),
+        ("plan --baseline 0.04 --target 0.04", "must differ"),
+        ("plan --baseline 0.04 --target 0.0400000001", "too close"),
+        ("plan --baseline 0.04 --target 0.05 --power 80", "write 80% as 0.8"),
+        ("plan --baseline 0.04 --target 0.05 --variants 1", "variants"),
+        ("plan --baseline 0.04 --target 0.05 --daily-users 0", "daily-users"),
+        ("simulate --rates 4%,5% --users 100", "--rates"),
+        ("simulate --rates 0.04 --users 100", "2 to 50 rates"),
+        (f"{SIMULATE} --trend 0.9", "outside 0 to 1"),
+        (f"{SIMULATE} --floor 60", "between 0 and 50"),
+        (f"{SIMULATE} --delays 3", "each rate"),
+        (f"{SIMULATE} --batch 0", "at least 1"),
+        (f"{SIMULATE} --runs 0", "at least 1"),
+        (f"{SIMULATE} --plot FILE", "--plot must name"),
+        (f"{POLICY} flag", "--target-is"),
+        (f"{POLICY} uniform --actions 1", "2 different actions"),
+        (
+            f"{POLICY} uniform --propensity flag",
+            "Row 4 of column 'flag' holds '0', which is not a propensity",
+        ),
+        ("evaluate model FILE --label choice --prediction p", "'2', which is not a label"),
+        ("evaluate model FILE --label click --prediction choice", "'2', which is not a probability"),
+    ],
+)
+def test_bad_options_are_refused_by_name(run, command, message):
+    with pytest.raises(Invalid, match=message):
+        run(command)
+
+
+def test_a_live_report_shows_the_figures_that_stay_valid(capsys):
+    evidence = live(
+        [[5000, 5000, 0]] * 2,
+        [[200, 300, 0]] * 2,
+        [[50, 50, 0]] * 2,
+        weights=None,
+        age=60,
+        bandit=True,
+        removed=frozenset("c"),
+        holdout=cells([900, 0, 0], purchase=[30, 0, 0], crash=[9, 0, 0]),
+        holdout_comparable=True,
+    )
+    print_report(report(evidence))
+    shown = capsys.readouterr().out
+    for part in (
+        "Always-valid 95%",
+        "guardrail healthy",
+        "c (removed)",
+        "(holdout)",
+        "open: 20,000",
+        "leading",
+    ):
+        assert part in shown

@@ -1,0 +1,83 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from allocator.stats.health import health
+from allocator.stats.srm import srm_p_value
+from tests.stats.builders import CRASH, PURCHASE, finished, grid, live
+
+
+def guarded(users, crashes, **changes):
+    return health(live(users, [0] * len(users), crashes, **changes))
+
+
+@pytest.mark.parametrize("build", [live, finished])
+@pytest.mark.parametrize(
+    ("users", "weights", "alarm"),
+    [
+        ([0, 1000, 1000], [1 / 3] * 3, True),
+        ([9500, 500], [0.95, 0.05], False),
+        ([1000, 10], [1, 0], True),
+        ([[500, 500], [900, 100]], [[0.5, 0.5], [0.9, 0.1]], False),
+        ([[500, 500], [900, 100]], [[0.5, 0.5], [np.nan, np.nan]], False),
+    ],
+)
+def test_the_sample_ratio_alarm(build, users, weights, alarm):
+    assert health(build(users, np.zeros_like(users), weights=grid(weights))).srm_alarm is alarm
+
+
+def test_a_finished_files_sample_ratio_is_chi_square():
+    evidence = finished([520, 290, 190], [0, 0, 0], weights=grid([0.5, 0.3, 0.2]))
+    assert srm_p_value(evidence) == pytest.approx(stats.chisquare([520, 290, 190], [500, 300, 200]).pvalue)
+
+
+def test_a_watched_sample_ratio_seldom_looks_wrong():
+    rng = np.random.default_rng(0)
+    weights = rng.dirichlet([2, 2, 2], 30)
+    least = [
+        min(srm_p_value(live(users[:n], users[:n] * 0, weights=weights[:n])) for n in range(3, 31, 3))
+        for users in rng.multinomial(200, weights, (100, 30))
+    ]
+    assert np.mean(np.array(least) < 0.1) <= 0.1
+
+
+def test_a_ramp_needs_users_even_without_a_guardrail():
+    assert health(live([100, 99], [0, 0])).waiting_for == ("100 users in b (99 so far)",)
+    assert health(live([100, 100], [0, 0])).waiting_for == ()
+    assert health(live([100, 100, 0], [0, 0, 0], weights=grid([0.5, 0.5, 0]))).waiting_for == ()
+
+
+def test_no_harm_seen_yet_is_not_health():
+    found = guarded([1000, 1000], [10, 14])
+    assert found.harmed == ()
+    assert found.waiting_for == ("enough data on crash to have seen harm in b (24 of 150 events)",)
+
+
+def test_enough_events_or_a_doubling_ruled_out_is_health():
+    assert guarded([7000, 7000], [60, 90]).waiting_for == ()
+    assert guarded([5000, 5000], [50, 45]).waiting_for == ()
+
+
+def test_harm_is_named():
+    found = guarded([5000] * 3, [50, 48, 120])
+    (harm,) = found.harmed
+    assert (harm.metric, harm.variant, harm.events) == ("crash", "c", 170)
+    assert harm.sentence == "c harms the guardrail crash: it is 1.40 points higher than in a, on 170 events."
+    assert found.waiting_for == ("a decision on c, which harms crash",)
+
+
+def test_harm_follows_the_goal():
+    higher = (PURCHASE, replace(CRASH, goal="higher"))
+    assert guarded([5000] * 2, [120, 50]).harmed == ()
+    assert len(guarded([5000] * 2, [120, 50], metrics=higher).harmed) == 1
+
+
+def test_neither_a_removed_variant_nor_the_zero_bucket_can_harm():
+    assert guarded([5000] * 3, [50, 48, 120], removed=frozenset("c")).waiting_for == ()
+    assert guarded([5000] * 2, [50, 120], phase="shadow").harmed == ()
+
+
+def test_one_early_crash_pauses_nothing():
+    assert guarded([1000, 2], [0, 1], weights=None).harmed == ()
