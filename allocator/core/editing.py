@@ -1,0 +1,176 @@
+"""Creating an experiment, editing it, and opening epochs. An edit that would spoil its data is refused."""
+
+import json
+from math import isclose
+from typing import Any
+
+from allocator.core import limits
+from allocator.core.definition import Definition, Metric
+from allocator.core.errors import Conflict
+from allocator.core.experiment import Change, Epoch, Experiment, Slot
+from allocator.core.fields import seconds
+from allocator.core.ids import quoted
+from allocator.core.lifecycle import open_shadow
+
+_NEW_EXPERIMENT = "create a new experiment instead"
+
+
+def create(key: str, definition: Definition, now: int, generation: str, secret: str) -> Change:
+    experiment = Experiment(
+        key=key,
+        generation=generation,
+        secret=secret,
+        created_at=now,
+        updated_at=now,
+        definition=definition,
+        **_laid_out(definition, now),
+    )
+    return Change(experiment, "create", f"Created, as a {definition.strategy}.")
+
+
+def changed_fields(before: Definition, after: Definition) -> list[str]:
+    old, new = before.model_dump(), after.model_dump()
+    # Compared as text, for Python holds that a payload of true equals one of 1.
+    return [
+        name for name in new if json.dumps(old[name], sort_keys=True) != json.dumps(new[name], sort_keys=True)
+    ]
+
+
+def edit(before: Experiment, now: int, definition: Definition) -> Change | None:
+    changed = changed_fields(before.definition, definition)
+    if not changed:
+        return None
+    detail = f"Changed {', '.join(changed)}."
+    after = before.but(definition=definition, stepped_down=before.stepped_down and not definition.ramp.hold)
+    if before.started or before.state == "stopped":
+        return Change(_edit_started(before, after, now), "edit", detail)
+    after = after.but(**_laid_out(definition, now))
+    if "shadow" in before.phases and _design(before) != _design(after):
+        return Change(open_shadow(after, now), "edit", f"{detail} The zero bucket starts counting afresh.")
+    return Change(after, "edit", detail)
+
+
+def apply_weights(experiment: Experiment, now: int) -> Experiment:
+    """Open an epoch on the definition's weights, and retire the variants that it no longer lists."""
+    weights, before = experiment.defined_weights(), experiment.epoch
+    drawn = _positive(weights)
+    if experiment.definition.strategy == "bandit" and all(before.weight(slot) for slot in drawn):
+        # Dropping a variant does not undo what the bandit has learnt of the rest.
+        learnt = [before.weight(slot) * (slot in drawn) for slot in range(len(weights))]
+        weights = [weight / sum(learnt) for weight in learnt]
+    epoch = Epoch(number=before.number + 1, opened_at=now, weights=weights, drawn=drawn)
+    listed = experiment.definition.shares
+    slots = [
+        slot if slot.key in listed else slot.but(removed_by=slot.removed_by or epoch, payload=None)
+        for slot in experiment.slots
+    ]
+    kept_gate = (
+        max(experiment.kept_gate, experiment.gate) if experiment.definition.strategy == "ramp" else 0.0
+    )
+    return experiment.but(
+        epoch=epoch, slots=slots, weights_pending=False, kept_gate=kept_gate
+    ).with_gate_noted()
+
+
+def _laid_out(definition: Definition, now: int) -> dict[str, Any]:
+    weights = list(definition.shares.values())
+    return {
+        "slots": [Slot(key=variant.key, payload=variant.payload) for variant in definition.variants],
+        "epoch": Epoch(number=1, opened_at=now, weights=weights, drawn=_positive(weights)),
+    }
+
+
+def _edit_started(before: Experiment, after: Experiment, now: int) -> Experiment:
+    _check_fixed(before, after)
+    _check_layer(before, after.definition)
+    after = after.but(slots=_merged_slots(before, after.definition))
+    if after.definition.traffic < before.definition.traffic:
+        after = after.but(interrupted=True)
+    if _same_shares(before.definition, after.definition):
+        return after if before.ended else after.with_gate_noted()
+    if before.ended:
+        raise _spoils(f"variants and their weights are fixed once the test has ended: {_NEW_EXPERIMENT}.")
+    if after.definition.strategy == "ramp":
+        after.definition.check_stage(after.stage, "The ramp's present stage")
+    if after.definition.unit == "request" or (before.reweighted and not before.weights_pending):
+        return apply_weights(after.but(reweighted=True), now)
+    return after.but(reweighted=True, weights_pending=True).with_gate_noted()
+
+
+def _check_fixed(before: Experiment, after: Experiment) -> None:
+    was, now = _fixed(before), _fixed(after)
+    for name in was:
+        if was[name] != now[name]:
+            raise _spoils(
+                f"{name} is fixed once an experiment has started, or users would move and the data would "
+                f"mix: {_NEW_EXPERIMENT}."
+            )
+    metrics = after.definition.metrics
+    for index, metric in enumerate(before.definition.metrics):
+        if index >= len(metrics) or _meaning(metric) != _meaning(metrics[index]):
+            raise _spoils(
+                f"metrics[{index}], {quoted(metric.key)}, is fixed once an experiment has started: "
+                "leave it in its place and add a new metric at the end."
+            )
+    if before.plan_met_at and before.definition.analysis != after.definition.analysis:
+        raise _spoils("analysis is fixed once planned_users is met, for that test is made once: leave it be.")
+
+
+def _check_layer(before: Experiment, definition: Definition) -> None:
+    was, now = before.definition.layer, definition.layer
+    if now is None or (
+        was and was.key == now.key and now.range[0] <= was.range[0] < was.range[1] <= now.range[1]
+    ):
+        return
+    raise _spoils(
+        "layer may only widen once an experiment has started, or enrolled users would be pushed out: "
+        "lower traffic, or stop this experiment to free its range."
+    )
+
+
+def _merged_slots(before: Experiment, definition: Definition) -> list[Slot]:
+    payloads = {variant.key: variant.payload for variant in definition.variants}
+    slots = []
+    for slot in before.slots:
+        if slot.removed_by and slot.key in payloads:
+            raise _spoils(f"variants: {quoted(slot.key)} was removed and keeps its row; use a new key.")
+        slots.append(slot.but(payload=payloads.pop(slot.key, slot.payload)))
+    slots += [Slot(key=key, payload=payload) for key, payload in payloads.items()]
+    if len(slots) > limits.VARIANTS_EVER:
+        raise _spoils(
+            f"variants, removed ones included, may number {limits.VARIANTS_EVER}: {_NEW_EXPERIMENT}."
+        )
+    return slots
+
+
+def _fixed(experiment: Experiment) -> dict[str, object]:
+    definition = experiment.definition
+    return {
+        **definition.model_dump(include={"strategy", "unit", "holdout", "holdout_group", "random_bucket"}),
+        "reshuffle_every": definition.reshuffle_every and seconds(definition.reshuffle_every),
+        "salt": experiment.salt,
+        "variants[0], the control,": definition.control,
+    }
+
+
+def _design(experiment: Experiment) -> object:
+    """All that the zero bucket's counts depend on."""
+    definition = experiment.definition
+    return _fixed(experiment), list(definition.shares.items()), [_meaning(m) for m in definition.metrics]
+
+
+def _meaning(metric: Metric) -> object:
+    return metric.key, metric.event_name, metric.type, metric.window_ms, metric.goal, metric.guardrail
+
+
+def _same_shares(one: Definition, other: Definition) -> bool:
+    ones, others = one.shares, other.shares
+    return ones.keys() == others.keys() and all(isclose(ones[key], others[key]) for key in ones)
+
+
+def _positive(weights: list[float]) -> list[int]:
+    return [slot for slot, weight in enumerate(weights) if weight > 0]
+
+
+def _spoils(detail: str) -> Conflict:
+    return Conflict(detail, "would_spoil_experiment")

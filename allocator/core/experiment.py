@@ -1,0 +1,153 @@
+"""An experiment as it is stored: its definition, and all that has happened to it since."""
+
+from typing import Any, Literal, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict
+
+from allocator.core.cells import Periods
+from allocator.core.definition import Definition, Metric
+
+State = Literal["draft", "shadow", "running", "paused", "shipped", "stopped"]
+PhaseName = Literal["shadow", "live", "holdback"]
+
+CONTROL = 0
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Epoch(Record):
+    """A stretch with fixed weights. Times, here and below, are Unix milliseconds."""
+
+    number: int
+    opened_at: int
+    weights: list[float]  # shares of 1, by slot
+    drawn: list[int]  # the slots that take new users, among which the random bucket draws evenly
+
+    def weight(self, slot: int) -> float:
+        return self.weights[slot] if slot < len(self.weights) else 0.0
+
+
+class Slot(Record):
+    """A variant's place in the stored data. It is the index in `Experiment.slots`, and is never reused."""
+
+    key: str
+    payload: Any = None
+    removed_by: Epoch | None = None  # the first epoch without it, on whose weights its users draw again
+
+
+class Phase(Record):
+    id: int
+    opened_at: int
+    closed_at: int | None = None
+
+
+class Shipment(Record):
+    slot: int
+    holdback: float
+
+
+class Experiment(Record):
+    format: Literal[1] = 1
+    key: str
+    generation: str  # random, so that an experiment made again under its key inherits nothing
+    secret: str  # signs per-request assignment ids
+    created_at: int
+    updated_at: int
+    version: int = 1
+    definition: Definition
+    slots: list[Slot]
+    epoch: Epoch
+
+    state: State = "draft"
+    resumes: State = "running"  # where `start` leads from a pause
+    phases: dict[PhaseName, Phase] = {}
+    shadow_weights: list[float] = []
+    shipment: Shipment | None = None
+
+    # Once weights are edited the hash no longer tells what a user first got, so answers consult the ledger.
+    # The first edit waits, on the old weights, until every earlier answer has reached it.
+    reweighted: bool = False
+    weights_pending: bool = False
+
+    stage: float = 0.0
+    stage_since: int = 0
+    stepped_down: bool = False
+    wait_noted: bool = False  # the history already says why this stage is being held
+    kept_gate: float = 0.0  # users enrolled under a wider gate stay when only the weights narrowed it
+    widest_gate: float = 0.0
+    partial: bool = False  # at some time, not every user could enter
+    interrupted: bool = False
+
+    posteriors: dict[str, tuple[float, float]] = {}
+    plan_met_at: int | None = None
+    paused_because: str | None = None  # the reason for the last pause, if it was automatic
+    paused_for_harm: dict[str, int] = {}  # by guardrail and variant, the events seen at its last pause
+
+    @property
+    def etag(self) -> str:
+        return f'"{self.generation}-{self.version}"'
+
+    @property
+    def salt(self) -> str:
+        return self.definition.salt or self.key
+
+    @property
+    def started(self) -> bool:
+        return "live" in self.phases
+
+    @property
+    def ended(self) -> bool:
+        return self.state == "stopped" or self.shipment is not None
+
+    @property
+    def gate(self) -> float:
+        """The share of users who enter. A ramp admits a control beside its treatments, by weight."""
+        if self.definition.strategy != "ramp":
+            return self.definition.traffic / 100
+        treated = 1 - self.epoch.weights[CONTROL]
+        if not self.stage or not treated:
+            return 0.0
+        # A stage is rounded to 0.01, and the one nearest the treatments' share means everyone.
+        return 1.0 if self.stage >= 100 * treated - 0.005 else self.stage / 100 / treated
+
+    @property
+    def percent(self) -> float:
+        return self.stage if self.definition.strategy == "ramp" else self.definition.traffic
+
+    @property
+    def open_phase(self) -> PhaseName | None:
+        return next((name for name, phase in self.phases.items() if not phase.closed_at), None)
+
+    def periods(self, name: PhaseName) -> Periods:
+        phase = self.phases[name]
+        return Periods.of(self.definition, self.generation, phase.id, phase.opened_at)
+
+    def metric_periods(self, name: PhaseName, metric: Metric) -> Periods:
+        """How one metric's per-unit state is kept."""
+        periods = self.periods(name)
+        return periods.for_requests(metric.window_ms) if self.definition.unit == "request" else periods
+
+    def slot_of(self, variant: str) -> int:
+        return next(index for index, slot in enumerate(self.slots) if slot.key == variant)
+
+    def defined_weights(self) -> list[float]:
+        shares = self.definition.shares
+        return [shares.get(slot.key, 0.0) for slot in self.slots]
+
+    def with_gate_noted(self) -> Self:
+        layer = self.definition.layer
+        partial = self.partial or self.gate < 1 or (layer is not None and layer.range != [0, 100])
+        return self.but(widest_gate=max(self.widest_gate, self.gate), partial=partial)
+
+
+class Change(NamedTuple):
+    """An experiment after a step, and the history's words for it. A routine step has none."""
+
+    experiment: Experiment
+    action: str = ""
+    detail: str = ""

@@ -1,0 +1,26 @@
+"""Every stated limit on input. Past one comes a quick refusal that names it."""
+
+ID_BYTES = 256
+NAME_CHARACTERS = 64
+EVENT_NAME_CHARACTERS = 200
+VARIANTS = 100
+VARIANTS_EVER = 255  # a variant's id is one byte and is never reused
+METRICS = 50
+OVERRIDES = 1_000
+ATTRIBUTES = 50
+ATTRIBUTE_VALUES = 1_000
+PAYLOAD_BYTES = 64 << 10
+PAYLOAD_DEPTH = 32
+DEFINITION_BYTES = 1 << 20
+
+BATCH = 10_000
+EVENTS = 500_000
+VALUE = 1e9
+
+BODY_BYTES = 16 << 20
+BODY_CONTAINERS = 1_000_000  # each `[` or `{` costs far more parsed than written
+BODIES_BYTES = 128 << 20  # of all the bodies that one process is reading
+HEAD_BYTES = 32 << 10
+PIPELINE = 1_000
+HEAD_SECONDS = 10
+BODY_SECONDS = 60
