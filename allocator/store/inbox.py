@@ -1,0 +1,102 @@
+"""The inbox: events that have been acknowledged and are not yet counted."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+import numpy as np
+
+from allocator.store import keys
+from allocator.store.client import Client, pairs
+from allocator.store.ledger import Rows
+from allocator.store.scripts import Script
+
+Queue = Literal["fresh", "parked"]
+
+ROW = np.dtype(
+    [
+        ("channel", "<u8"),  # the digest of the event's name, and of its experiment if it has a ticket
+        ("time", "<i8"),
+        ("value", "<f8"),
+        ("user", "<u8"),
+        ("anonymous", "<u8"),
+        ("event_id", "<u8"),
+        ("has_id", "?"),  # otherwise `event_id` is random, so that counting again after a crash adds nothing
+        ("tallied", "?"),
+        ("ticket", "V11"),
+    ]
+)
+
+_PUT, _TAKE, _FINISH = Script("inbox", "put"), Script("inbox", "take"), Script("inbox", "finish")
+_EVENTS_PER_BATCH = 10_000
+_LOAN_MS = 3_000
+MOST_FRESH = 150_000  # about a second's work, so that what is acknowledged soon shows
+_MOST_BYTES = 256 << 20
+
+
+class Batch(msgspec.Struct, array_like=True):
+    rows: bytes
+    # Once parked: for each metric still looking for some of the events, a bit for each row.
+    wanted: dict[str, bytes] = {}
+    wait: int = 0  # milliseconds, the last time that it was parked
+
+    @property
+    def events(self) -> Rows:
+        return np.frombuffer(self.rows, ROW)
+
+
+class Backlog(NamedTuple):
+    fresh: int
+    parked: int
+    bytes: int
+    oldest: int | None  # when the oldest fresh events arrived
+
+
+class Inbox:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    async def put(
+        self, events: Rows, arrival: int, tallies: Mapping[str, int], refused: Sequence[Mapping[str, Any]]
+    ) -> str:
+        """'stored', or with nothing stored 'busy' or 'full'."""
+        pieces = (events[at : at + _EVENTS_PER_BATCH] for at in range(0, len(events), _EVENTS_PER_BATCH))
+        batches = [part for piece in pieces for part in _named(Batch(piece.tobytes()))]
+        notes = msgspec.json.encode([msgspec.json.encode(note).decode() for note in refused])
+        limits = (MOST_FRESH, _MOST_BYTES)
+        reply: bytes = await self._client.run(
+            _PUT, *limits, arrival, msgspec.json.encode(tallies), notes, *batches, replicate=True
+        )
+        return reply.decode()
+
+    async def take(self, queue: Queue, enrolled_until: int, events: int) -> dict[bytes, Batch]:
+        taken = await self._client.run(_TAKE, queue, enrolled_until, events, _LOAN_MS)
+        return {name: msgspec.msgpack.decode(batch, type=Batch) for name, batch in pairs(taken).items()}
+
+    async def finish(
+        self, queue: Queue, names: Sequence[bytes], tallies: Mapping[str, int], parked: Batch | None, due: int
+    ) -> None:
+        name, batch = _named(parked) if parked else ("", b"")
+        await self._client.run(_FINISH, queue, msgspec.json.encode(tallies), name, due, batch, *names)
+
+    async def backlog(self) -> Backlog:
+        state, oldest = await self._client.atomically(
+            ("HMGET", keys.shared("inbox:state"), "fresh", "parked", "bytes"),
+            ("ZRANGE", keys.shared("inbox:fresh"), 0, 0, "WITHSCORES"),
+        )
+        fresh, parked, size = (int(count or 0) for count in state)
+        return Backlog(fresh, parked, size, int(float(oldest[1])) if oldest else None)
+
+    async def tallies(self, hours: range) -> list[dict[str, int]]:
+        """Outcomes in each of some hours since 1970."""
+        found = await self._client.atomically(*(("HGETALL", keys.shared(f"inbox:tally:{h}")) for h in hours))
+        return [{outcome.decode(): int(count) for outcome, count in pairs(hour).items()} for hour in found]
+
+    async def refused(self) -> list[dict[str, Any]]:
+        (notes,) = await self._client.atomically(("LRANGE", keys.shared("inbox:refused"), 0, -1))
+        return [msgspec.json.decode(note) for note in notes]
+
+
+def _named(batch: Batch) -> tuple[str, bytes]:
+    return f"{secrets.token_hex(8)}-{len(batch.rows) // ROW.itemsize}", msgspec.msgpack.encode(batch)

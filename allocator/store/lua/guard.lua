@@ -1,0 +1,18 @@
+-- KEYS[1] holds the store's id, and ARGV[1] is the one that the caller knows. If they differ, Redis has
+-- lost its data, and going on would hand enrolled users a fresh draw.
+local call = redis.call
+if call('GET', KEYS[1]) ~= ARGV[1] then
+  return redis.error_reply('STORELOST the store id differs')
+end
+local HERE = string.sub(KEYS[1], 1, -6)
+
+local function clock()
+  local time = call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
+-- Lua prints only 14 digits of a number.
+local function whole(number)
+  return string.format('%.0f', number)
+end
+
