@@ -33,7 +33,7 @@ def usable_rows(
     """A blank among `amounts` may stand for 0, if the user says so; a blank among `keys` never can."""
     blanks = {
         name: np.isnan(cells) if cells.dtype.kind == "f" else cells < 0
-        for name, cells in {**keys, **amounts}.items()
+        for name, cells in {**amounts, **keys}.items()
     }
     keep: Bools = ~np.logical_and.reduce(list(blanks.values()))
     if keep.any() and _is_total(columns, last := len(keep) - 1 - int(keep[::-1].argmax())):
@@ -47,10 +47,10 @@ def usable_rows(
         if source.missing == "drop":
             keep &= ~gaps
             notes.append(f"Left out {rows} with no value for {column.name}.")
-        elif source.missing == "zero" and name in amounts:
+        elif source.missing == "zero" and name not in keys:
             notes.append(f"Counted {column.name} as 0 in {rows} with no value.")
         else:
-            zero = "--missing zero to count it as 0, or " if name in amounts else ""
+            zero = "--missing zero to count it as 0, or " if name not in keys else ""
             raise Invalid(
                 f"Column {column.name!r} has no value in row {column.first_row + int(gaps.argmax())} "
                 f"({rows} in all): add {zero}--missing drop to leave such rows out."

@@ -1,0 +1,100 @@
+"""Moving the log from Redis's stream to the archive: write a file, list it, and only then trim."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Iterator
+
+from allocator.core.errors import Unavailable
+from allocator.core.fields import seconds
+from allocator.service.node import Node
+from allocator.store.archive import Archive
+from allocator.store.stream import Numbered, StreamState
+
+_FILE_BYTES = 64 << 20
+_LEASE_SECONDS = 10.0
+
+
+async def checked_archive(node: Node, archive: Archive) -> str | None:
+    """The archive's id, if it is the one that holds the log's files so far."""
+    expected = await node.stream.archive_id()
+    try:
+        found = await asyncio.to_thread(archive.id)
+    except OSError as error:
+        if expected is None:
+            return None
+        raise Unavailable(f"The archive cannot be read: {error}", "archive_unavailable") from error
+    if expected is not None and found != expected:
+        raise Unavailable(
+            "This node's archive is not the one that holds the log: give every node the same --archive.",
+            "wrong_archive",
+        )
+    return found
+
+
+class Archiver:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._archive = Archive(node.settings.archive_uri)
+        self._name = secrets.token_hex(6)
+        self._archived_at = time.monotonic()
+        self._checked_at: float | None = None
+
+    async def step(self) -> None:
+        node = self._node
+        node.snapshot.check_ready()
+        state, now = await node.stream.state(), time.monotonic()
+        if state.last == state.archived:
+            self._archived_at = now
+        large = state.bytes >= min(_FILE_BYTES, node.settings.stream_limit // 2)
+        due = large or now - self._archived_at >= seconds(node.settings.archive_every)
+        if not due and self._checked_at and now - self._checked_at < 30:
+            return
+        self._checked_at = None
+        try:
+            archive_id = await checked_archive(node, self._archive)
+            files = await self._finish_last()
+            if due and await self._lead():
+                await self._archive_some(state, files, archive_id)
+                self._archived_at = now
+        except (OSError, Unavailable) as error:
+            if getattr(error, "code", "") not in ("redis_unavailable", "store_lost"):
+                node.meter.gauges["archive_failing",] = 1
+            raise
+        node.meter.gauges["archive_failing",], self._checked_at = 0, now
+
+    async def _finish_last(self) -> int:
+        """Finish what a crash may have cut short. Returns how many files are listed."""
+        files, newest = await self._node.stream.newest_file()
+        if newest:
+            await asyncio.to_thread(self._archive.publish, newest)
+        return files
+
+    async def _archive_some(self, state: StreamState, files: int, archive_id: str | None) -> None:
+        archive = self._archive
+        if archive_id is None:
+            archive_id = secrets.token_hex(8)
+            await asyncio.to_thread(archive.mark, archive_id)
+        await asyncio.to_thread(archive.discard_pending, state.archived)
+        file, size = await asyncio.to_thread(
+            archive.write, self._batches(state, files, asyncio.get_running_loop())
+        )
+        if await self._node.stream.commit(state.archived, size, file, archive_id):
+            await asyncio.to_thread(archive.publish, file)
+
+    def _batches(self, state: StreamState, files: int, loop: asyncio.AbstractEventLoop) -> Iterator[Numbered]:
+        """For the writer's thread: a file's worth of batches, fetched a few at a time."""
+        after, size = state.archived, 0
+        while after < state.last and size < _FILE_BYTES:
+            batches = asyncio.run_coroutine_threadsafe(self._read(after, state.last, files), loop).result(30)
+            yield from batches
+            after, size = batches[-1].number, size + sum(len(batch.data) for batch in batches)
+
+    async def _read(self, after: int, last: int, files: int) -> list[Numbered]:
+        newer, batches = await self._node.stream.read(after, last, files)
+        if newer or not batches or not await self._lead():
+            raise Unavailable("Another node is archiving.", "redis_unavailable")
+        return batches
+
+    async def _lead(self) -> bool:
+        return await self._node.presence.hold("archiver", self._name, _LEASE_SECONDS)

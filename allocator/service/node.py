@@ -1,0 +1,85 @@
+"""What every process of a node has: its settings, its ways to Redis and the disk, and its snapshot."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from allocator.core.errors import Unavailable
+from allocator.service import clock
+from allocator.service.settings import Settings
+from allocator.service.snapshot import Snapshot
+from allocator.store.catalog import Catalog
+from allocator.store.client import Client
+from allocator.store.datadir import DataDir
+from allocator.store.inbox import Inbox
+from allocator.store.ledger import Ledger
+from allocator.store.meters import Meter
+from allocator.store.presence import Member, Presence
+from allocator.store.stream import Stream
+
+ALIVE_SECONDS = 2.0  # a node or process that has been silent for longer is not waited for
+_TICK_SECONDS = 0.2
+
+
+class Node:
+    def __init__(self, settings: Settings, on_change: Callable[[Snapshot], None] | None = None) -> None:
+        self.settings = settings
+        self.data = DataDir(settings.data_dir)
+        self.data.create()
+        self.client = self.new_client()
+        self.catalog = Catalog(self.client)
+        self.presence = Presence(self.client)
+        self.ledger = Ledger(self.client)
+        self.inbox = Inbox(self.client)
+        self.stream = Stream(self.client)
+        self.meter = Meter(self.data.run)
+        self.snapshot = Snapshot(self.client, self.data, on_change)
+        self.on_tick: list[Callable[[], None]] = [self.snapshot.obey_local_pauses]
+
+    def new_client(self) -> Client:
+        if self.settings.redis_url:
+            return Client(self.settings.redis_url.get_secret_value())
+        return Client(self.data.private_redis_url(), replicas=False)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        with suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(1):
+                await self.snapshot.refresh()
+        following = clock.repeat("Following the experiments", self._follow, 0.1)
+        try:
+            async with alongside(following, clock.repeat("Housekeeping", self._tick, _TICK_SECONDS)):
+                yield
+        finally:
+            await self._tick()
+            await self.snapshot.leave()
+            await self.client.close()
+
+    async def obeyed(self, revision: int) -> bool:
+        """Whether every live process, on any node, has this revision of the catalog."""
+        return all(member.value >= revision for member in alive(await self.presence.followers.members()))
+
+    async def _follow(self) -> bool:
+        await self.snapshot.follow()
+        return True
+
+    async def _tick(self) -> None:
+        for chore in self.on_tick:
+            chore()
+        self.meter.publish()
+
+
+def alive(members: dict[str, Member]) -> list[Member]:
+    return [member for member in members.values() if member.silence < ALIVE_SECONDS]
+
+
+@asynccontextmanager
+async def alongside(*jobs: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

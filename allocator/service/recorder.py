@@ -1,0 +1,95 @@
+"""The last step of every answer: into the journal first, and only then to whoever asked."""
+
+import asyncio
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Sequence
+from secrets import randbits
+from time import perf_counter
+
+import msgspec
+from xxhash import xxh3_64_hexdigest
+
+from allocator.core.ids import Ticket
+from allocator.core.outcome import Entry, Outcome
+from allocator.service import clock
+from allocator.service.node import Node
+from allocator.store.journal import Frame, Journal
+
+# Takes the outcome, the user's id, and the assignment id, which a peek lacks. It must not raise.
+Reply = Callable[[Outcome, str, str | None], None]
+
+LATENCY_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, float("inf"))
+_LATENCY_SERIES = [("assign_bucket", str(edge)) for edge in LATENCY_BUCKETS]
+_MOST_PER_FRAME = 2_000
+
+
+class Recorder:
+    """Answers made in one turn of the event loop share one write."""
+
+    def __init__(self, node: Node) -> None:
+        self._journal = Journal(node.data.journal, node.settings.journal_limit)
+        self._meter = node.meter
+        self._call_soon = asyncio.get_running_loop().call_soon
+        self._waiting: list[tuple[Outcome, str, bytes, Reply]] = []
+        self._since = 0.0
+        self._serial = 0
+        self._served: Counter[bytes] = Counter()
+        node.on_tick.append(self._tick)
+
+    def record(self, outcome: Outcome, user: str, encoded: bytes, reply: Reply) -> None:
+        waiting = self._waiting
+        if not waiting:
+            self._since = perf_counter()
+            self._call_soon(self.flush)
+        waiting.append((outcome, user, encoded, reply))
+
+    def flush(self, since: float | None = None) -> None:
+        """`since` is when the first of these was asked for, if they have waited for the ledger."""
+        waiting, self._waiting = self._waiting, []
+        if not waiting:
+            return
+        started = min(since or self._since, self._since)
+        for start in range(0, len(waiting), _MOST_PER_FRAME):
+            self._answer(waiting[start : start + _MOST_PER_FRAME])
+        elapsed = perf_counter() - started
+        self._meter.count(*_LATENCY_SERIES[bisect_left(LATENCY_BUCKETS, elapsed)], by=len(waiting))
+        self._meter.count("assign_seconds", by=elapsed * len(waiting))
+
+    def close(self) -> None:
+        self.flush()
+        self._journal.close()
+
+    def _answer(self, waiting: Sequence[tuple[Outcome, str, bytes, Reply]]) -> None:
+        now, serial, writer = clock.now(), self._serial, self._journal.writer
+        self._serial += len(waiting)
+        outcomes, _, users, _ = zip(*waiting, strict=True)
+        records = [outcome.record for outcome in outcomes]
+        tickets = {at: _ticket(outcome, now) for at, outcome in enumerate(outcomes) if outcome.secret}
+        self._journal.append(Frame(now, serial, records, users, tickets))
+        self._served.update(records)
+        if tickets:
+            for at, (outcome, user, encoded, reply) in enumerate(waiting):
+                reply(
+                    outcome, user, tickets.get(at) or f"{writer}-{serial + at}-{xxh3_64_hexdigest(encoded)}"
+                )
+            return
+        for outcome, user, encoded, reply in waiting:
+            reply(outcome, user, f"{writer}-{serial}-{xxh3_64_hexdigest(encoded)}")
+            serial += 1
+
+    def _tick(self) -> None:
+        self._journal.retry()
+        for record, count in self._served.items():
+            entry = msgspec.msgpack.decode(record, type=Entry)
+            self._meter.count("assignments", entry.experiment, entry.variant, entry.reason, by=count)
+        self._served.clear()
+        self._meter.counters["unlogged_answers",] = self._journal.lost
+        self._meter.gauges["journal_held_answers",] = self._journal.held
+
+
+def _ticket(outcome: Outcome, now: int) -> str:
+    entry = outcome.entry
+    assert entry.book and entry.cell
+    ticket = Ticket(bytes.fromhex(entry.generation), entry.book.phase, entry.cell, now, randbits(64))
+    return ticket.signed(outcome.secret)

@@ -1,0 +1,36 @@
+"""A node's settings. Each is also a variable, such as ALLOCATOR_REDIS_URL."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ByteSize, Field, SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from allocator.core.fields import Duration
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="ALLOCATOR_", env_ignore_empty=True, frozen=True)
+
+    host: str = "127.0.0.1"
+    port: int = Field(default=8000, ge=0, le=65535)
+    workers: int | None = Field(default=None, ge=1, le=256)
+    data_dir: Path = Path(".allocator")
+    redis_url: SecretStr | None = None
+    archive: str | None = None
+
+    admin_token: SecretStr | None = None
+    assign_token: SecretStr | None = None
+    events_token: SecretStr | None = None
+
+    redis_fsync: Literal["no", "always"] = "no"
+    journal_limit: ByteSize = Field(default=ByteSize(2 << 30), ge=64 << 10)
+    stream_limit: ByteSize = Field(default=ByteSize(512 << 20), ge=64 << 10)
+    archive_every: Duration = "5m"
+    keep_alive: Duration = "75s"  # longer than a load balancer's usual 60s, so that it closes first
+    drain_seconds: int = Field(default=0, ge=0)
+
+    @property
+    def archive_uri(self) -> str:
+        archive = self.archive or str(self.data_dir / "archive")
+        return archive if "://" in archive else Path(archive).expanduser().resolve().as_uri()

@@ -1,0 +1,118 @@
+"""A process's copy of the experiments, which it goes on serving whatever happens to Redis."""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar, cast
+
+from allocator.core import lifecycle
+from allocator.core.decision import Plan, compile_plan
+from allocator.core.errors import Conflict, NotFound, Unavailable
+from allocator.core.experiment import Experiment
+from allocator.core.ids import quoted
+from allocator.service import clock
+from allocator.store import identity
+from allocator.store.catalog import Catalog, Stored
+from allocator.store.client import Client, StoreLost
+from allocator.store.datadir import DataDir
+from allocator.store.presence import Presence
+
+POLL_SECONDS = 0.4
+
+View = TypeVar("View")
+
+
+def unknown_experiment(key: str) -> NotFound:
+    return NotFound(f"No experiment has the key {quoted(key)}.", "unknown_experiment")
+
+
+class Snapshot:
+    def __init__(self, client: Client, data: DataDir, on_change: Callable[["Snapshot"], None] | None) -> None:
+        self.stored = {experiment.key: Stored(experiment, "") for experiment in data.snapshot()}
+        self.plans: dict[str, Plan] = {}  # compiled when first asked for
+        self.revision = 0
+        self._client = client
+        self._data = data
+        self._catalog = Catalog(client)
+        self._followers = Presence(client).followers
+        self._name = secrets.token_hex(6)
+        self._on_change = on_change
+        self._token = ""
+        self._pauses = data.pauses()
+        self._views: dict[object, object] = {}
+        self._refreshing = asyncio.Lock()
+        client.store = data.store_id()
+        self.ready = bool(client.store)
+
+    def plan(self, key: str) -> Plan:
+        plan = self.plans.get(key)
+        if plan is None or 0 < plan.expires_at <= clock.now():
+            plan = self.plans[key] = compile_plan(self.experiment(key), clock.now())
+        return plan
+
+    def experiment(self, key: str) -> Experiment:
+        """As this node serves it: paused, if it was paused here while Redis was down."""
+        if key not in self.stored:
+            self.check_ready()
+            raise unknown_experiment(key)
+        experiment = self.stored[key].experiment
+        if experiment.generation in self._pauses:
+            with suppress(Conflict):
+                paused = lifecycle.pause(experiment, clock.now())
+                return paused.experiment if paused else experiment
+        return experiment
+
+    def experiments(self) -> list[Experiment]:
+        return [stored.experiment for stored in self.stored.values()]
+
+    def view(self, build: Callable[[list[Experiment]], View]) -> View:
+        """Something worked out from all the experiments, and kept until one of them changes."""
+        if build not in self._views:
+            self._views[build] = build(self.experiments())
+        return cast(View, self._views[build])
+
+    def check_ready(self) -> None:
+        if not self.ready:
+            raise Unavailable("The experiments have not been loaded from Redis yet.", "not_ready")
+
+    async def refresh(self) -> None:
+        async with self._refreshing:
+            if not self._client.store:
+                store = self._data.store_id() or await identity.join(self._client)
+                self._data.belong_to(store)
+                self._client.store = store
+            try:
+                listing = await self._catalog.listing(self._token)
+            except StoreLost:
+                # An operator may have moved this node to the store that is there now.
+                self._client.store = self._data.store_id()
+                await identity.held(self._client)
+                raise
+            if listing is None:
+                return
+            kept = {key: old for key, old in self.stored.items() if listing.tokens.get(key) == old.token}
+            fetched = await self._catalog.read([key for key in listing.tokens if key not in kept])
+            self.stored = kept | {stored.experiment.key: stored for stored in fetched}
+            self.plans = {key: plan for key, plan in self.plans.items() if key in kept}
+            self._token, self.revision, self._views, self.ready = listing.token, listing.revision, {}, True
+
+    async def follow(self) -> None:
+        """One round: catch up, say so, and wait for the bell. A missed bell costs only the wait."""
+        await self.refresh()
+        if self._on_change:
+            self._on_change(self)
+        # A full or read-only Redis takes no beat, yet can still be followed.
+        with suppress(Unavailable):
+            await self._followers.beat(self._name, self.revision)
+        await self._catalog.wait_for_change(self.revision, POLL_SECONDS)
+
+    def obey_local_pauses(self) -> None:
+        pauses = self._data.pauses()
+        if pauses != self._pauses:
+            self._pauses, self.plans = pauses, {}
+
+    async def leave(self) -> None:
+        with suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(0.2):
+                await self._followers.remove(self._name)

@@ -1,0 +1,110 @@
+"""What the updater does with a phase's evidence. Pure: each rule gives a change, or None."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from allocator.core import lifecycle
+from allocator.core.experiment import Change, Epoch, Experiment
+from allocator.core.fields import seconds
+from allocator.service import clock
+from allocator.stats.bandit import MIN_EPOCH_USERS, next_weights, posteriors
+from allocator.stats.health import Health
+from allocator.stats.sums import Evidence
+
+# A person who resumes after an automatic pause has seen its evidence. It takes this much more to pause again.
+_MORE_HARM = 1.5
+_WEIGHT_CHANGE = 1e-3
+
+
+class RampWait(NamedTuple):
+    stage: float  # the next
+    until: int  # the end of the hold
+
+
+def guard(experiment: Experiment, health: Health, now: int) -> Change | None:
+    if experiment.state not in ("running", "shipped"):
+        return None
+    seen = {f"{harm.metric}/{harm.variant}": harm for harm in health.harmed}
+    news = [
+        harm
+        for key, harm in seen.items()
+        if harm.events >= _MORE_HARM * experiment.paused_for_harm.get(key, 0)
+    ]
+    paused = lifecycle.pause(experiment, now) if news else None
+    if paused is None:
+        return None
+    reason = " ".join(harm.sentence for harm in news)
+    known = experiment.paused_for_harm | {key: harm.events for key, harm in seen.items()}
+    changed = paused.experiment.but(paused_for_harm=known, paused_because=reason)
+    return Change(changed, "pause", f"Paused by a guardrail. {reason}")
+
+
+def ramp_wait(experiment: Experiment) -> RampWait | None:
+    """None unless the ramp is to step up by itself."""
+    definition = experiment.definition
+    later = [stage for stage in definition.ramp.stages if stage > experiment.stage]
+    if (
+        definition.strategy != "ramp"
+        or experiment.state != "running"
+        or not definition.ramp.hold
+        or not later
+    ):
+        return None
+    return RampWait(later[0], experiment.stage_since + 1000 * seconds(definition.ramp.hold))
+
+
+def waiting_for(experiment: Experiment, health: Health, now: int) -> list[str]:
+    wait = ramp_wait(experiment)
+    if wait is None:
+        return []
+    hold = [f"the hold to end, at {clock.iso(wait.until)}"] if now < wait.until else []
+    edit = ["the edited weights to take effect"] if experiment.weights_pending else []
+    return [*hold, *edit, *health.waiting_for]
+
+
+def step_ramp(experiment: Experiment, health: Health, now: int) -> Change | None:
+    wait = ramp_wait(experiment)
+    if wait is None or now < wait.until:
+        return None
+    if reasons := waiting_for(experiment, health, now):
+        detail = f"Holding at {experiment.stage:g}%, waiting for {'; '.join(reasons)}."
+        return None if experiment.wait_noted else Change(experiment.but(wait_noted=True), "wait", detail)
+    stepped = lifecycle.ramp(experiment, now, wait.stage)
+    hold = experiment.definition.ramp.hold
+    return stepped and stepped._replace(detail=f"{stepped.detail} It was healthy after a hold of {hold}.")
+
+
+def close_plan(experiment: Experiment, evidence: Evidence, now: int) -> Change | None:
+    if experiment.plan_met_at or evidence.horizon is None:
+        return None
+    detail = "planned_users is met: the verdict rests on the users enrolled until now."
+    return Change(experiment.but(plan_met_at=now), "plan_met", detail)
+
+
+def update_bandit(experiment: Experiment, evidence: Evidence, now: int) -> Change | None:
+    definition, epoch = experiment.definition, experiment.epoch
+    settings = definition.bandit
+    alpha, beta = posteriors(evidence, (settings.prior[0], settings.prior[1]))
+    rounded = zip(np.round(alpha, 6).tolist(), np.round(beta, 6).tolist(), strict=True)
+    updated = experiment.but(posteriors=dict(zip(evidence.variants, rounded, strict=True)))
+
+    users, drawn = evidence.cells.users, epoch.drawn
+    # Before the first conversion there is nothing to learn, and a new epoch would only cause delay.
+    ripe = (
+        users[-1].sum() >= MIN_EPOCH_USERS and evidence.cells.metrics[evidence.metrics[0].key].nonzero.any()
+    )
+    if ripe and experiment.state == "running" and not experiment.weights_pending:
+        weights = np.zeros(len(experiment.slots))
+        weights[drawn] = next_weights(
+            alpha[drawn],
+            beta[drawn],
+            users.sum(axis=0)[drawn],
+            floor=definition.floor,
+            min_users=settings.min_users,
+            goal=definition.metrics[0].goal,
+        )
+        if any(abs(weights[slot] - epoch.weight(slot)) > _WEIGHT_CHANGE for slot in drawn):
+            opened = Epoch(number=epoch.number + 1, opened_at=now, weights=weights.tolist(), drawn=drawn)
+            return Change(updated.but(epoch=opened))
+    return None if updated.posteriors == experiment.posteriors else Change(updated)
