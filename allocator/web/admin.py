@@ -1,0 +1,149 @@
+"""`/admin/experiments`: definitions and their states."""
+
+from functools import partial
+from typing import Annotated, Any, TypeVar
+
+from fastapi import APIRouter, Depends, Header, Request, Response
+from pydantic import Field
+
+from allocator.core import lifecycle, limits
+from allocator.core.definition import Definition
+from allocator.core.experiment import Experiment
+from allocator.core.fields import Name, Percent, Prose, Strict, parse
+from allocator.service.admin import Admin, Author, Step
+from allocator.service.documents import READ_ONLY, document, documents
+from allocator.store.notes import Notes
+from allocator.web.bodies import parse_json, read_body
+from allocator.web.context import Context, Here, Holder
+from allocator.web.errors import Json
+
+admin_token = Holder("admin")
+router = APIRouter(prefix="/admin/experiments", tags=["admin"], dependencies=[Depends(admin_token)])
+
+Signed = Annotated[str, Depends(admin_token)]
+
+
+class Noted(Strict):
+    note: Prose | None = Field(default=None, description="Why, for the history.")
+
+
+class Stop(Noted):
+    force: bool = Field(default=False, description="Needed after `ship`.")
+
+
+class Stage(Noted):
+    percent: Percent
+
+
+class Ship(Noted):
+    variant: Name
+    holdback: Annotated[Percent, Field(le=50)] = 0.0
+
+
+Options = TypeVar("Options", bound=Noted)
+
+
+async def options_of(request: Request, model: type[Options], name: str) -> tuple[Options, Author]:
+    body = await read_body(request, limits.DEFINITION_BYTES)
+    given = parse_json(body) if body.strip() else None
+    options = parse(model, {} if given is None else given)
+    return options, Author(name, options.note or "")
+
+
+@router.get("")
+async def list_experiments(here: Here) -> Response:
+    """Every experiment, by key."""
+    return Json(await documents(here.node, await Admin(here.node).all()))
+
+
+@router.get("/{key}")
+async def get_experiment(key: str, here: Here) -> Response:
+    """The definition, with its state, version and allocation."""
+    return await _shown(here, await Admin(here.node).get(key))
+
+
+@router.put("/{key}")
+async def put_experiment(
+    key: str, request: Request, here: Here, name: Signed, if_match: Annotated[str | None, Header()] = None
+) -> Response:
+    """Create a draft, or edit. An edit needs `If-Match` with the ETag, and never moves the state or stage."""
+    body = parse_json(await read_body(request, limits.DEFINITION_BYTES))
+    note = parse(Noted, {"note": body.pop("note", None)}).note if isinstance(body, dict) else None
+    definition = parse(Definition, _writable(body))
+    experiment, created = await Admin(here.node).put(key, definition, if_match, Author(name, note or ""))
+    return await _shown(here, experiment, 201 if created else 200)
+
+
+@router.delete("/{key}", status_code=204)
+async def delete_experiment(key: str, here: Here) -> Response:
+    """Free a draft's or a stopped experiment's data in Redis. Its rows stay in the archive."""
+    await Admin(here.node).delete(key)
+    return Response(status_code=204)
+
+
+@router.get("/{key}/history")
+async def get_history(key: str, here: Here) -> Response:
+    """Who or what changed what, when and why, oldest first."""
+    return Json(await Admin(here.node).history(key))
+
+
+@router.post("/{key}/shadow")
+async def shadow(key: str, request: Request, here: Here, name: Signed) -> Response:
+    """Enter the zero bucket: draw and log everyone, but serve the control."""
+    _, author = await options_of(request, Noted, name)
+    return await _changed(here, key, lifecycle.shadow, author)
+
+
+@router.post("/{key}/start")
+async def start(key: str, request: Request, here: Here, name: Signed) -> Response:
+    """Start, or after a pause return to the state before it."""
+    _, author = await options_of(request, Noted, name)
+    return await _shown(here, await Admin(here.node).start(key, author))
+
+
+@router.post("/{key}/pause")
+async def pause(key: str, request: Request, here: Here, name: Signed) -> Response:
+    """Serve everyone the control. With Redis down it is 202: paused on this node, on all once it is back."""
+    _, author = await options_of(request, Noted, name)
+    experiment, local = await Admin(here.node).pause(key, author)
+    return Json(document(experiment, Notes()), 202) if local else await _shown(here, experiment)
+
+
+@router.post("/{key}/stop")
+async def stop(key: str, request: Request, here: Here, name: Signed) -> Response:
+    """End the experiment for good, and serve everyone the control."""
+    options, author = await options_of(request, Stop, name)
+    return await _changed(here, key, partial(lifecycle.stop, force=options.force), author)
+
+
+@router.post("/{key}/ramp")
+async def ramp(key: str, request: Request, here: Here, name: Signed) -> Response:
+    """Move a ramp up or down. A step down turns `hold` off."""
+    options, author = await options_of(request, Stage, name)
+    return await _changed(here, key, partial(lifecycle.ramp, percent=options.percent), author)
+
+
+@router.post("/{key}/ship")
+async def ship(key: str, request: Request, here: Here, name: Signed) -> Response:
+    """End the test and serve the winner. Ship it again with holdback 0 to end a holdback."""
+    options, author = await options_of(request, Ship, name)
+    return await _changed(
+        here, key, partial(lifecycle.ship, variant=options.variant, holdback=options.holdback), author
+    )
+
+
+def _writable(body: Any) -> Any:
+    return (
+        {name: value for name, value in body.items() if name not in READ_ONLY}
+        if isinstance(body, dict)
+        else body
+    )
+
+
+async def _changed(here: Context, key: str, step: Step, author: Author) -> Response:
+    return await _shown(here, await Admin(here.node).change(key, step, author))
+
+
+async def _shown(here: Context, experiment: Experiment, status: int = 200) -> Response:
+    (shown,) = await documents(here.node, [experiment])
+    return Json(shown, status, {"ETag": experiment.etag, "Cache-Control": "no-store"})

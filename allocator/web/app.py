@@ -1,0 +1,38 @@
+"""The application that a worker runs: the calls that are quick to answer."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+
+from allocator.service.assigner import Assigner
+from allocator.service.node import Node
+from allocator.service.settings import Settings
+from allocator.service.tokens import Tokens
+from allocator.web import assign, events, ofrep, probes
+from allocator.web.context import Context
+from allocator.web.errors import handle_errors
+
+
+def front_app(settings: Settings, more_state: Callable[[Node], dict[str, Any]] = lambda _: {}) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
+        node = Node(settings)
+        assigner = Assigner(node)
+        async with node.running(), assigner.running():
+            yield {"context": Context(node, Tokens(settings), assigner), **more_state(node)}
+
+    app = FastAPI(
+        title="allocator",
+        version=version("traffic-allocator"),
+        lifespan=lifespan,
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+    )
+    handle_errors(app)
+    for module in (assign, events, ofrep, probes):
+        app.include_router(module.router)
+    return app

@@ -1,0 +1,120 @@
+"""The fast lane: single assignments, answered from the parser's callbacks with no ASGI in between.
+
+It takes only a plain, authorised request on a connection that owes nothing. All else, errors included, goes
+to FastAPI, whose routes call the same functions.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from allocator.core import limits
+from allocator.core.errors import Refusal
+from allocator.core.fields import KEY
+from allocator.core.outcome import Outcome
+from allocator.service.assigner import Ask
+from allocator.service.tokens import bearer
+from allocator.web import asks, ofrep
+from allocator.web.bodies import parse_json
+from allocator.web.context import Context
+from allocator.web.guard import GuardedProtocol
+
+_FLAG = f"{ofrep.FLAGS}/".encode()
+_PATHS = (b"/assign", _FLAG)
+_MOST_HEADERS = 100
+_UNUSUAL = frozenset((b"transfer-encoding", b"content-encoding", b"expect", b"upgrade"))
+# Most headers can be passed over by the length of their names, without folding their case.
+_NOTABLE_LENGTHS = frozenset(map(len, (*_UNUSUAL, b"authorization", b"content-length")))
+
+
+class FastLane(GuardedProtocol):
+    head = b""  # of every answer, up to the length's value
+
+    @classmethod
+    def set_headers(cls, headers: list[tuple[bytes, bytes]]) -> None:
+        fixed = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncache-control: no-store\r\n"
+        cls.head = fixed + b"".join(b"%s: %s\r\n" % header for header in headers) + b"content-length: "
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        context: Context = self.app_state["context"]
+        self._submit, self._tokens = context.assigner.submit, context.tokens
+        self._guarded = "assign" not in context.tokens.open
+        self._body: bytes | None = None  # None unless the request being read is the lane's
+        self._render: Callable[[Outcome, str, str | None], bytes] = Outcome.json
+        self._keep_alive = True
+
+    def on_headers_complete(self) -> None:
+        if (
+            self.target.startswith(_PATHS)
+            and not (self.owed or self.closing or self.flow.write_paused)
+            and self.received <= limits.HEAD_BYTES
+            and self._has_plain_headers()
+        ):
+            self.in_body, self._body = True, b""
+        else:
+            super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        if self._body is None:
+            super().on_body(body)
+        else:
+            self._body += body
+
+    def on_message_complete(self) -> None:
+        body, self._body = self._body, None
+        if body is None:
+            super().on_message_complete()
+            return
+        try:
+            self._submit(self._ask(body), self._respond)
+        except Refusal:
+            self.dispatch()
+            super().on_body(body)
+            super().on_message_complete()
+            return
+        parser = self.parser
+        self._keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
+        self.owed = 1
+        self.target, self.fields, self.in_body = b"", [], False
+        self.received = self.reading_seconds = 0
+
+    def _has_plain_headers(self) -> bool:
+        secret = None
+        for name, value in self.fields:
+            if len(name) in _NOTABLE_LENGTHS:
+                name = name.lower()
+                if name == b"authorization":
+                    secret = bearer(value) if secret is None else b""
+                elif name in _UNUSUAL or (name == b"content-length" and int(value) > limits.HEAD_BYTES):
+                    return False
+        if self._guarded:
+            try:
+                self._tokens.admit("assign", secret or b"")
+            except Refusal:
+                return False
+        return len(self.fields) <= _MOST_HEADERS
+
+    def _ask(self, body: bytes) -> Ask:
+        path, _, query = self.target.partition(b"?")
+        method = self.parser.get_method()
+        if path == b"/assign" and 35 not in query:  # a '#', where uvicorn would end the query
+            self._render = Outcome.json
+            if method == b"GET":
+                return asks.from_query(query)
+            if method == b"POST":
+                return asks.from_json(parse_json(body), asks.peek_in(query))
+        elif method == b"POST" and KEY.fullmatch(key := path.removeprefix(_FLAG).decode("latin-1")):
+            self._render = ofrep.evaluation
+            return ofrep.ask_of(key, parse_json(body))
+        raise Refusal("not for the lane")
+
+    def _respond(self, outcome: Outcome, user: str, assignment_id: str | None) -> None:
+        body, transport = self._render(outcome, user, assignment_id), self.transport
+        if transport.is_closing():
+            return
+        if self._keep_alive and not (self.closing and not self.pipeline):
+            transport.write(b"%s%d\r\n\r\n%s" % (self.head, len(body), body))
+        else:
+            transport.write(b"%s%d\r\nconnection: close\r\n\r\n%s" % (self.head, len(body), body))
+            transport.close()
+        self.on_response_complete()

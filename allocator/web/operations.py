@@ -1,0 +1,44 @@
+"""`/admin`: the state of the node, the store and the event pipeline."""
+
+from fastapi import APIRouter, Depends, Request, Response
+from pydantic import Field
+
+from allocator.service import recovery
+from allocator.service.status import event_health, forget_node, status
+from allocator.web.admin import Noted, Signed, admin_token, options_of
+from allocator.web.context import Here
+from allocator.web.errors import Json
+
+router = APIRouter(prefix="/admin", tags=["operations"], dependencies=[Depends(admin_token)])
+
+
+class Reset(Noted):
+    force: bool = Field(
+        default=False, description="Serve the experiments that Redis holds, and drop this node's."
+    )
+
+
+@router.get("/status")
+async def get_status(here: Here) -> Response:
+    """Redis, the nodes, the backlogs and the alarms. It answers while Redis is down."""
+    return Json(await status(here.node))
+
+
+@router.get("/events")
+async def get_event_health(here: Here) -> Response:
+    """What became of events in the last one to two hours and the last day, and the latest refused ones."""
+    return Json(await event_health(here.node))
+
+
+@router.delete("/nodes/{node}", status_code=204)
+async def delete_node(node: str, here: Here) -> Response:
+    """Stop waiting for the journal of a node that will not come back."""
+    await forget_node(here.node, node)
+    return Response(status_code=204)
+
+
+@router.post("/reset")
+async def reset(request: Request, here: Here, name: Signed) -> Response:
+    """After Redis has lost its data: put this node's definitions back, and count afresh."""
+    options, author = await options_of(request, Reset, name)
+    return Json({"detail": await recovery.reset(here.node, author, options.force)})

@@ -1,0 +1,81 @@
+"""A worker's event loop is for `/assign`. Whatever could hold it up goes on to the back office's process."""
+
+from collections.abc import AsyncIterator
+
+import httpx
+from fastapi import Request
+from fastapi.responses import StreamingResponse
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from allocator.core.errors import Refusal, Unavailable
+from allocator.web.errors import error_response
+
+_OWN = ("/assign", "/ofrep/", "/healthz", "/readyz")
+_OWN_IF_SMALL = ("/events", "/v1/")
+_SMALL_BYTES = 16 << 10
+_PER_CONNECTION = (b"connection", b"keep-alive", b"expect", b"upgrade")
+_SET_HERE = (b"connection", b"transfer-encoding", b"date")
+
+
+class Relay:
+    def __init__(self, app: ASGIApp, socket: str) -> None:
+        self._app = app
+        # A connection each: a kept one could belong to a process that has since died.
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
+        self._transport = httpx.AsyncHTTPTransport(uds=socket, limits=limits, verify=False)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or _is_light(scope):
+            await self._app(scope, receive, send)
+            return
+        query = scope["query_string"]
+        request = httpx.Request(
+            scope["method"],
+            "http://localhost",
+            headers=[header for header in scope["headers"] if header[0] not in _PER_CONNECTION],
+            stream=_Body(Request(scope, receive)),
+            extensions={
+                "target": scope["raw_path"] + (b"?" + query if query else b""),
+                "timeout": {"connect": 5},
+            },
+        )
+        request.headers.setdefault("host", "localhost")
+        request.headers.setdefault("x-forwarded-proto", scope["scheme"])
+        try:
+            response = await self._transport.handle_async_request(request)
+        except ClientDisconnect:
+            return
+        except httpx.LocalProtocolError:
+            await error_response(Refusal("The request is not valid HTTP.", "invalid_http"))(
+                scope, receive, send
+            )
+            return
+        except httpx.TransportError:
+            await error_response(Unavailable("The back office is restarting: retry."))(scope, receive, send)
+            return
+        try:
+            reply = StreamingResponse(response.aiter_raw(), response.status_code)
+            reply.raw_headers = [
+                header for header in response.headers.raw if header[0].lower() not in _SET_HERE
+            ]
+            await reply(scope, receive, send)
+        finally:
+            await response.aclose()
+
+
+class _Body(httpx.AsyncByteStream):
+    def __init__(self, request: Request) -> None:
+        self._request = request
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._request.stream()
+
+
+def _is_light(scope: Scope) -> bool:
+    path: str = scope["path"]
+    if not path.startswith(_OWN_IF_SMALL):
+        return path.startswith(_OWN)
+    headers = dict(scope["headers"])
+    plain = b"content-encoding" not in headers and b"transfer-encoding" not in headers
+    return plain and int(headers.get(b"content-length", 0)) <= _SMALL_BYTES

@@ -1,0 +1,78 @@
+"""`/admin/experiments/{key}`: the report, the log and the export."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from allocator.core.events import instant
+from allocator.core.experiment import PhaseName
+from allocator.service import clock, log
+from allocator.service.admin import Admin
+from allocator.service.export import Export
+from allocator.service.formats import Format, rendered
+from allocator.service.reports import Reports, catch_up
+from allocator.web.admin import admin_token
+from allocator.web.context import Here
+from allocator.web.errors import Json
+
+router = APIRouter(prefix="/admin/experiments", tags=["results"], dependencies=[Depends(admin_token)])
+
+_MEDIA_TYPES = {"ndjson": "application/x-ndjson", "csv": "text/csv"}
+
+
+async def reports_of(request: Request) -> Reports:
+    reports: Reports = request.state.reports
+    return reports
+
+
+SharedReports = Annotated[Reports, Depends(reports_of)]
+Time = Annotated[str | None, Query(description="ISO 8601 with an offset, or Unix seconds or milliseconds.")]
+
+
+@router.get("/{key}/results")
+async def get_results(key: str, here: Here, reports: SharedReports, phase: PhaseName = "live") -> Response:
+    """The report."""
+    await catch_up(here.node)
+    return Json(await reports.report(await Admin(here.node).get(key), phase))
+
+
+@router.get("/{key}/epochs")
+async def get_epochs(key: str, here: Here, reports: SharedReports) -> Response:
+    """The weights over time."""
+    return Json(await reports.epochs(await Admin(here.node).get(key)))
+
+
+@router.get("/{key}/assignments")
+async def get_assignments(
+    key: str, here: Here, format: Format = "ndjson", since: Time = None, until: Time = None
+) -> Response:
+    """Stream the log: each answer once, from `since` and before `until`."""
+    times = _time(since, "since"), _time(until, "until")
+    reader = log.LogReader(here.node, await Admin(here.node).get(key), log.COLUMNS, *times)
+    await catch_up(here.node, events=False)
+    await reader.open()
+    return _download(rendered(reader.tables(), log.COLUMNS, format), f"{key}-assignments", format, {})
+
+
+@router.get("/{key}/export")
+async def get_export(
+    key: str, here: Here, reports: SharedReports, format: Format = "csv", phase: PhaseName = "live"
+) -> Response:
+    """Stream a row per enrolled unit. Where older units have expired, `Allocator-Since` says from when."""
+    await catch_up(here.node)
+    export = Export(here.node, reports, await Admin(here.node).get(key), phase)
+    await export.open()
+    headers = {"Allocator-Since": clock.iso(export.since)} if export.since else {}
+    return _download(rendered(export.tables(), export.columns, format), key, format, headers)
+
+
+def _time(text: str | None, field: str) -> int | None:
+    # In a query, the + of an offset that nobody escaped arrives as a space.
+    return instant(text.replace(" ", "+") if "T" in text else text, field) if text else None
+
+
+def _download(chunks: AsyncIterator[bytes], name: str, format: Format, headers: dict[str, str]) -> Response:
+    disposition = {"Content-Disposition": f'attachment; filename="{name}.{format}"'}
+    return StreamingResponse(chunks, headers=headers | disposition, media_type=_MEDIA_TYPES[format])
