@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV := .venv
+export PATH := $(CURDIR)/$(VENV)/bin:$(PATH):$(CURDIR)/$(VENV)/redis/bin
+
+.PHONY: run test lint bench redis test-tools
+
+run: $(VENV)/.installed redis
+	@exec $(VENV)/bin/allocator serve $(ARGS)
+
+test: $(VENV)/.installed-dev redis test-tools
+	$(VENV)/bin/pytest -q -n 3 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+bench: $(VENV)/.installed-bench redis
+	@sh scripts/need.sh wrk wrk wrk
+	@sh scripts/need.sh nginx nginx-light nginx
+	$(VENV)/bin/python -m loadtest.peers $(ARGS)
+
+redis: | $(VENV)/bin/pip
+	@command -v valkey-server >/dev/null || sh scripts/need.sh redis-server redis-server redis redis-server
+
+test-tools:
+	@sh scripts/need.sh chromium chromium chromium
+	@sh scripts/need.sh npm npm node
+	@sh scripts/need.sh promtool prometheus prometheus
+	@sh scripts/need.sh openssl openssl openssl
+
+$(VENV)/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit("allocator needs Python 3.11 or later: try make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || sh scripts/need.sh ensurepip python3-venv
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(VENV)/bin/pip
+	@echo "Installing allocator and its libraries into $(VENV)"
+	$(VENV)/bin/pip install --quiet --editable .
+	@touch $@
+
+$(VENV)/.installed-%: pyproject.toml | $(VENV)/bin/pip
+	@echo "Installing allocator and its $* libraries into $(VENV)"
+	$(VENV)/bin/pip install --quiet --editable '.[$*]'
+	@touch $@ $(VENV)/.installed
