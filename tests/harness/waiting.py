@@ -2,7 +2,7 @@ import time
 
 
 def eventually(check, seconds=30):
-    """Repeat `check` until it neither fails an assertion nor returns False. The limit is only against a hang."""
+    """Repeat `check` until it neither fails an assertion nor returns False. The limit is against a hang."""
     deadline = time.monotonic() + seconds
     while True:
         try:

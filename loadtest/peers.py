@@ -1,0 +1,81 @@
+"""`GET /assign` on a split, with the log on, beside the peers: `python -m loadtest.peers [--flagr BINARY]`."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from loadtest import others
+from loadtest.rig import CONNECTIONS, ROLES, Run, bench_node, load_node, median
+from loadtest.table import Row, print_rows, print_table
+from tests.harness.serve import Serve
+
+
+def log_rows(node: Serve, key: str) -> int:
+    with node.http.stream("GET", f"/admin/experiments/{key}/assignments", params={"format": "csv"}) as response:
+        return sum(chunk.count(b"\n") for chunk in response.raise_for_status().iter_bytes()) - 1
+
+
+def measure(seconds: int, rounds: int, flagr: Path | None) -> tuple[dict[str, Run], list[Row]]:
+    with ExitStack() as stack:
+        node = stack.enter_context(bench_node())
+        node.create("bench")
+        loads: dict[str, Callable[[int], Run]] = {
+            "allocator": lambda seconds: load_node(node, others.ASSIGN, seconds),
+            "baseline": stack.enter_context(others.baseline()).load,
+            "nginx": stack.enter_context(others.nginx()).load,
+        }
+        if flagr:
+            loads["Flagr"] = stack.enter_context(others.flagr(flagr)).load
+        # A warm-up, then rounds in turn, so that a drift in the machine's speed falls on all alike.
+        runs: dict[str, list[Run]] = {name: [] for name in loads}
+        for length in (1, *[seconds] * rounds):
+            for name, load in loads.items():
+                runs[name].append(load(length))
+
+        received = sum(run.answers for run in runs["allocator"])
+        answered, logged = int(node.metric("allocator_assignments_total")), log_rows(node, "bench")
+        # wrk hangs up on the answers that are under way when its time ends.
+        whole = logged == answered == node.total("bench") and 0 <= logged - received <= CONNECTIONS * (rounds + 1)
+
+    typical = {name: median(some[1:]) for name, some in runs.items()}
+    ours, base = typical["allocator"], typical["baseline"].micros()
+    rows = [
+        Row.at_least("Worker, against the baseline", base / ours.micros("worker"), 8.4, "x"),
+        Row.at_least("Whole system, against the baseline", base / ours.micros(), 6, "x"),
+    ]
+    if flagr:
+        rows += [
+            Row.at_least("Worker, against Flagr", typical["Flagr"].micros() / ours.micros("worker"), 2, "x"),
+            Row.at_most("p99, against Flagr's", ours.p99_ms / typical["Flagr"].p99_ms, 0.5, "x"),
+        ]
+    rows.append(Row("Rows in the log", f"{logged:,}", f"{answered:,} answered, {received:,} read by wrk", whole))
+    return typical, rows
+
+
+def print_peers(typical: dict[str, Run]) -> None:
+    base = typical["baseline"].micros()
+    print_table(
+        ("Server", "Answers/s", "CPU µs/answer", "Against baseline", "p50 ms", "p99 ms"),
+        [
+            (name, f"{run.rate:,.0f}", f"{run.micros():.1f}", f"{base / run.micros():.1f}x", f"{run.p50_ms:.2f}", f"{run.p99_ms:.2f}")
+            for name, run in typical.items()
+        ],
+    )
+    print("allocator's µs:", ", ".join(f"{role} {typical['allocator'].micros(role):.2f}" for role in ROLES), "\n")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--flagr", type=Path, help="the path of a Flagr binary")
+    parser.add_argument("--seconds", type=int, default=5, help="of each run")
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    typical, rows = measure(options.seconds, options.rounds, options.flagr)
+    print_peers(typical)
+    return print_rows(rows)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
