@@ -72,6 +72,8 @@ def plain_thompson(runs: int) -> Iterator[Gate]:
     yield within("Regret (published 23.1)", effect["regret"], 20, 26, ".1f")
     yield within("Usual test: power (77.5%)", effect["naive"]["rejection_rate"], 0.725, 0.825)
     yield within("Usual test: mean estimate (1.33)", 100 * effect["naive"]["mean_estimate"], form=".2f")
+    spread = effect["naive"]["estimate_sd"] / run(REFERENCE, runs, strategy="split")["naive"]["estimate_sd"]
+    yield within("Its spread, against a split's (2.76)", spread, form=".2f")
     yield within(
         "Usual test: false winners (15.5%)", plain(NO_EFFECT)["naive"]["rejection_rate"], 0.125, 0.185
     )
@@ -93,7 +95,8 @@ def no_false_winners(scenario: Scenario, runs: int) -> Iterator[Gate]:
 def watched(runs: int) -> Iterator[Gate]:
     for variants in (2, 5):
         alike = replace(NO_EFFECT, rates=(0.04,) * variants, batch=50 if variants == 2 else 200)
-        for scenario in (alike, replace(alike, trend=0.04), replace(alike, users=9_000, batch=100)):
+        trends = (replace(alike, trend=trend) for trend in (0, 0.01, 0.04))
+        for scenario in (*trends, replace(alike, users=9_000, batch=100)):
             yield from no_false_winners(replace(scenario, strategy="split"), runs)
             if variants > 2 or scenario.batch == 100:
                 yield from no_false_winners(scenario, runs)

@@ -7,7 +7,7 @@ import numpy as np
 
 from allocator.core.errors import Invalid
 from allocator.service.offline_rows import Source, kept, kept_labels, usable_rows
-from allocator.service.offline_variants import natural
+from allocator.service.offline_variants import natural, one_spelling
 from allocator.stats.evaluate import model_quality, policy_value
 from allocator.stats.sums import Floats
 from allocator.store.table_cells import Codes, Labels, labels, numbers, refuse_cells
@@ -42,7 +42,10 @@ def evaluate_policy(source: Source, replay: Replay) -> dict[str, Any]:
     impossible = keep & ((logged < _LEAST_PROPENSITY) | (logged > 1))
     refuse_cells(columns[replay.propensity], impossible, "is not a propensity: above 0 and at most 1")
 
-    seen = len(kept_labels(actions, keep).names)
+    taken = kept_labels(actions, keep)
+    seen = len(taken.names)
+    if len(one_spelling(taken, []).names) < seen:
+        notes.append("Some actions differ only in case or spelling; ids are exact, so they were kept apart.")
     if replay.actions is not None and replay.actions < seen:
         raise Invalid(f"--actions is {replay.actions}, but the log has {seen} different actions.")
     count = replay.actions or seen

@@ -89,6 +89,8 @@ def plan(question: Question) -> dict[str, Any]:
         notes.append("The report tests both directions, so the line to paste doubles alpha.")
     if question.variants > 2:
         notes.append("The size allows for testing every pair, with one variant at the target rate.")
+    if split["power"] < question.power - 4 * math.sqrt(0.25 / split["runs"]):
+        notes.append("On counts this small the test is exact, and falls short of that power: plan for more.")
     days = _days(question, users)
     if days is not None and days < 7:
         notes.append("Run for a whole week even so: weekday and weekend users often differ.")

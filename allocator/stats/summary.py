@@ -46,23 +46,20 @@ def _ahead(evidence: Evidence, verdict: Verdict) -> str:
     metric = evidence.metrics[0].key
     winners = [evidence.variants[at] for at in verdict.winners]
     beaten = [evidence.variants[at] for at in verdict.beaten]
+    winner = verdict.winners[0]
+    size = _size(evidence, verdict, winner, 0 if 0 in verdict.beaten else verdict.beaten[0])
+    verb = "is" if len(beaten) == 1 else "are"
     if verdict.status == "leading":
-        verb = "trails" if len(beaten) == 1 else "trail"
-        return (
-            f"Wait before deciding: {names(beaten)} {verb} on {metric}, which leaves {names(winners)} ahead, "
-            "but conversions may still be on their way"
-        )
+        lead = f"{winners[0]} is ahead on {metric}{size}"
+        lead = lead if len(winners) == 1 else f"{names(beaten)} {verb} behind on {metric}"
+        return f"Wait before deciding: {lead}, but conversions may still be on their way"
     if len(winners) > 1:
-        verb = "is" if len(beaten) == 1 else "are"
         return (
             f"Drop {names(beaten)}, which {verb} beaten on {metric}; "
             f"the data do not separate {names(winners)}"
         )
-    winner = verdict.winners[0]
-    rival = 0 if 0 in verdict.beaten else verdict.beaten[0]
-    lead = f"it wins on {metric}{_size(evidence, verdict, winner, rival)}"
     caution = ", though an estimate read at an early stop tends to be inflated" if verdict.sequential else ""
-    return f"{_action(evidence, winner)}: {lead}{caution}"
+    return f"{_action(evidence, winner)}: it wins on {metric}{size}{caution}"
 
 
 def _size(evidence: Evidence, verdict: Verdict, winner: int, rival: int) -> str:

@@ -16,7 +16,7 @@ def amount(difference: float, binary: bool) -> str:
     return f"{figure(100 * difference)} points" if binary else f"{figure(difference)} a user"
 
 
-def names(keys: Sequence[str], joint: str = "and") -> str:
+def names(keys: Sequence[str]) -> str:
     if len(keys) > _MOST_NAMES:
         keys = [*keys[: _MOST_NAMES - 1], f"{len(keys) - _MOST_NAMES + 1} others"]
-    return f"{', '.join(keys[:-1])} {joint} {keys[-1]}" if len(keys) > 1 else keys[0]
+    return f"{', '.join(keys[:-1])} and {keys[-1]}" if len(keys) > 1 else keys[0]

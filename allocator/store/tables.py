@@ -47,7 +47,7 @@ class Table:
             parts = list(itertools.islice(self._batches(wanted), batches))
         except (pa.ArrowException, OSError, UnicodeError) as error:
             raise _unreadable(self.path, error) from error
-        if not parts:
+        if not any(map(len, parts)):
             raise Invalid(f"{self.path.name} has no rows with data.")
         cells = dict(zip(wanted, pa.Table.from_batches(parts).columns, strict=True))
         return {
@@ -102,12 +102,13 @@ def _open_csv(path: Path, expected: Sequence[str], encoding: str) -> Table:
     with io.TextIOWrapper(pa.input_stream(path), encoding=encoding) as text:
         lines = [line.lstrip("\ufeff") for line in itertools.islice(text, _HEADER_WITHIN)]
     wanted = set(map(_fold, expected))
-    candidates = [
-        (above, delimiter, [name.strip() for name in row])
-        for delimiter in _DELIMITERS
-        for above, row in enumerate(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
-        if any(name.strip() for name in row)
-    ]
+    candidates = []
+    for delimiter in _DELIMITERS:
+        rows, above = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0
+        for row in rows:
+            if any(names := [name.strip() for name in row]):
+                candidates.append((above, delimiter, names))
+            above = rows.line_num
     if not candidates:
         raise Invalid(f"{path.name} is empty.")
     above, delimiter, names = max(

@@ -58,7 +58,7 @@ SAVED = {
     .replace("a,0", "a,false")
     .replace("b,1", "b,Yes")
     .replace("b,0", "b,no"),
-    "a title": '\ufeffButton test, by variant\n\n"Saved; today"\n' + CLEAN,
+    "a title": '\ufeffButton test, by variant\n\n"Saved;\ntoday"\n' + CLEAN,
     "a separator line": "sep=;\n" + SEMICOLONS,
     "blank rows": CLEAN.replace("\n3", "\n\n  \n,,,\n3") + ",,,\n\n",
     "spaces and capitals": CLEAN.replace(",", " , ").replace("variant", "Variant").replace("5 , b", "5 , B"),
@@ -89,7 +89,7 @@ def test_parquet_gzip_and_a_named_encoding(analyze, tmp_path):
     [
         (None, BY_USER, "No such file"),
         ("", BY_USER, "is empty"),
-        (CLEAN[:24], BY_USER, "no rows with data"),
+        (CLEAN[:24], f"{BY_USER} --user id", "no rows with data"),
         (b"PAR1 cut short", BY_USER, "Cannot read"),
         (CLEAN.replace("a,", "é,").encode("cp1252"), BY_USER, "--encoding"),
         (CLEAN, f"{BY_USER} --encoding klingon", "klingon"),

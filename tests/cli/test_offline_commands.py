@@ -85,6 +85,12 @@ def test_a_policy_is_replayed(run, target, ips, snips):
     assert "self-normalised" in run(f"{POLICY} {target}")
 
 
+def test_actions_that_look_alike_are_kept_apart_with_a_note(run):
+    value = run(f"{POLICY} uniform --json", "item,click,p\naB,1,0.5\nAb,0,0.5\n")
+    assert value["actions"] == 2
+    assert "kept apart" in value["notes"][0]
+
+
 def test_a_model_is_scored_overall_and_by_group(run):
     command, log = "evaluate model FILE --label click --prediction predicted", IMPRESSIONS.read_text()
     mobile = "".join(line for line in log.splitlines(keepends=True) if not line.startswith("desktop"))
