@@ -11,6 +11,8 @@ from allocator.core.fields import Duration, EventName, Name, Payload, Percent, P
 from allocator.core.ids import attribute_text, id_bytes, quoted
 
 EXPORT_COLUMNS = ("user_id", "variant", "reason", "epoch", "propensity", "enrolled_at")
+# The admin API shows these beside a definition, and ignores them in one that is sent back.
+READ_ONLY = ("key", "state", "version", "created_at", "updated_at", "allocation")
 
 AttributeValue = Annotated[
     str,
@@ -67,6 +69,9 @@ class Layer(Strict):
     key: Name
     range: list[Percent] = Field(min_length=2, max_length=2)
 
+    def overlaps(self, other: Self) -> bool:
+        return self.key == other.key and self.range[0] < other.range[1] and other.range[0] < self.range[1]
+
 
 class Analysis(Strict):
     alpha: float = Field(default=0.05, ge=1e-6, le=0.5)
@@ -77,7 +82,7 @@ class Analysis(Strict):
 class Definition(Strict):
     description: Prose = ""
     strategy: Literal["split", "ramp", "bandit"] = "split"
-    variants: list[Variant] = Field(min_length=2, max_length=limits.VARIANTS)
+    variants: list[Variant] = Field(max_length=limits.VARIANTS, json_schema_extra={"minItems": 2})
     metrics: list[Metric] = Field(default=[Metric(key="conversion")], min_length=1, max_length=limits.METRICS)
     traffic: Percent = 100.0
     holdout: Percent = 0.0
@@ -149,6 +154,10 @@ class Definition(Strict):
 
     def _check_variants(self) -> None:
         keys = [variant.key for variant in self.variants]
+        if len(keys) < 2:
+            raise Invalid(
+                "variants must list a control and at least one other: to end a test, ship or stop it."
+            )
         _check_distinct("variants", keys)
         if not self._drawn:
             raise Invalid("variants need at least one weight above 0.")

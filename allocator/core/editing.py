@@ -1,11 +1,12 @@
 """Creating an experiment, editing it, and opening epochs. An edit that would spoil its data is refused."""
 
 import json
+from collections.abc import Iterable
 from math import isclose
 from typing import Any
 
 from allocator.core import limits
-from allocator.core.definition import Definition, Metric
+from allocator.core.definition import Definition, Layer, Metric
 from allocator.core.errors import Conflict
 from allocator.core.experiment import Change, Epoch, Experiment, Slot
 from allocator.core.fields import seconds
@@ -56,8 +57,8 @@ def apply_weights(experiment: Experiment, now: int) -> Experiment:
     drawn = _positive(weights)
     if experiment.definition.strategy == "bandit" and all(before.weight(slot) for slot in drawn):
         # Dropping a variant does not undo what the bandit has learnt of the rest.
-        learnt = [before.weight(slot) * (slot in drawn) for slot in range(len(weights))]
-        weights = [weight / sum(learnt) for weight in learnt]
+        learnt = _floored({slot: before.weight(slot) for slot in drawn}, experiment.definition.floor)
+        weights = [learnt.get(slot, 0.0) for slot in range(len(weights))]
     epoch = Epoch(number=before.number + 1, opened_at=now, weights=weights, drawn=drawn)
     listed = experiment.definition.shares
     slots = [
@@ -72,6 +73,31 @@ def apply_weights(experiment: Experiment, now: int) -> Experiment:
     ).with_gate_noted()
 
 
+def check_layer_is_free(experiment: Experiment, others: Iterable[Experiment]) -> None:
+    """A forecast, for a dry run. What keeps two that arrive at once apart is the store's own check."""
+    wanted = experiment.layer_claim
+    for other in others:
+        held = other.layer_claim if other.key != experiment.key else None
+        if wanted and held and wanted.overlaps(held):
+            raise layer_overlap(wanted, other.key)
+
+
+def layer_overlap(layer: Layer, holder: str) -> Conflict:
+    return Conflict(
+        f"layer.range {layer.range[0]:g} to {layer.range[1]:g} overlaps that of {holder} in "
+        f"layer {layer.key}: choose a free range, or stop that experiment first.",
+        "layer_overlap",
+    )
+
+
+def _floored(weights: dict[int, float], floor: float) -> dict[int, float]:
+    """Shares of 1, none below the floor, which by default rises as variants go."""
+    total = sum(weights.values())
+    above = {slot: max(weight / total - floor, 0.0) for slot, weight in weights.items()}
+    scale = (1 - floor * len(weights)) / (sum(above.values()) or 1.0)
+    return {slot: floor + scale * part for slot, part in above.items()}
+
+
 def _laid_out(definition: Definition, now: int) -> dict[str, Any]:
     weights = list(definition.shares.values())
     return {
@@ -84,8 +110,8 @@ def _edit_started(before: Experiment, after: Experiment, now: int) -> Experiment
     _check_fixed(before, after)
     _check_layer(before, after.definition)
     after = after.but(slots=_merged_slots(before, after.definition))
-    if after.definition.traffic < before.definition.traffic:
-        after = after.but(interrupted=True)
+    if _pushes_out(before, after.definition):
+        after = after.with_interruption()
     if _same_shares(before.definition, after.definition):
         return after if before.ended else after.with_gate_noted()
     if before.ended:
@@ -118,14 +144,28 @@ def _check_fixed(before: Experiment, after: Experiment) -> None:
 
 def _check_layer(before: Experiment, definition: Definition) -> None:
     was, now = before.definition.layer, definition.layer
-    if now is None or (
-        was and was.key == now.key and now.range[0] <= was.range[0] < was.range[1] <= now.range[1]
-    ):
+    if was == now:
         return
-    raise _spoils(
-        "layer may only widen once an experiment has started, or enrolled users would be pushed out: "
-        "lower traffic, or stop this experiment to free its range."
+    if before.ended:
+        # The holdback is drawn from those whom the layer, as it was, shows to have seen no treatment.
+        raise _spoils("layer is fixed once the test has ended, and its range is already free: leave it be.")
+    if not (
+        was and now and was.key == now.key and now.range[0] <= was.range[0] < was.range[1] <= now.range[1]
+    ):
+        raise _spoils(
+            "layer may only widen its range once an experiment has started, or users would be pushed out of "
+            "it or into two of the layer's experiments: lower traffic, or stop this one to free its range."
+        )
+
+
+def _pushes_out(before: Experiment, definition: Definition) -> bool:
+    """Whether enrolled users may go back to the control."""
+    was = before.definition
+    narrower = any(
+        name not in was.targeting or not set(was.targeting[name]) <= set(values)
+        for name, values in definition.targeting.items()
     )
+    return narrower or (definition.traffic < was.traffic and not before.ended)
 
 
 def _merged_slots(before: Experiment, definition: Definition) -> list[Slot]:

@@ -5,7 +5,8 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic import BaseModel, ConfigDict
 
 from allocator.core.cells import Periods
-from allocator.core.definition import Definition, Metric
+from allocator.core.definition import Definition, Layer, Metric
+from allocator.core.fields import seconds
 
 State = Literal["draft", "shadow", "running", "paused", "shipped", "stopped"]
 PhaseName = Literal["shadow", "live", "holdback"]
@@ -44,6 +45,7 @@ class Phase(Record):
     id: int
     opened_at: int
     closed_at: int | None = None
+    interrupted: bool = False  # a treatment was taken from enrolled users
 
 
 class Shipment(Record):
@@ -77,11 +79,10 @@ class Experiment(Record):
     stage: float = 0.0
     stage_since: int = 0
     stepped_down: bool = False
-    wait_noted: bool = False  # the history already says why this stage is being held
+    waits_noted: list[str] = []  # the reasons for holding this stage that the history already gives
     kept_gate: float = 0.0  # users enrolled under a wider gate stay when only the weights narrowed it
     widest_gate: float = 0.0
     partial: bool = False  # at some time, not every user could enter
-    interrupted: bool = False
 
     posteriors: dict[str, tuple[float, float]] = {}
     plan_met_at: int | None = None
@@ -105,6 +106,11 @@ class Experiment(Record):
         return self.state == "stopped" or self.shipment is not None
 
     @property
+    def layer_claim(self) -> Layer | None:
+        """The range that no other experiment may take. A draft holds its own, to be sure of starting."""
+        return None if self.ended else self.definition.layer
+
+    @property
     def gate(self) -> float:
         """The share of users who enter. A ramp admits a control beside its treatments, by weight."""
         if self.definition.strategy != "ramp":
@@ -118,6 +124,25 @@ class Experiment(Record):
     @property
     def percent(self) -> float:
         return self.stage if self.definition.strategy == "ramp" else self.definition.traffic
+
+    @property
+    def next_stage(self) -> float | None:
+        """The stage that a ramp under way would step up to."""
+        if self.definition.strategy != "ramp" or not self.started or self.ended:
+            return None
+        return next((stage for stage in self.definition.ramp.stages if stage > self.stage), None)
+
+    @property
+    def hold_ends_at(self) -> int | None:
+        """None unless the ramp is to step up by itself."""
+        hold = self.definition.ramp.hold
+        if hold and self.state == "running" and self.next_stage:
+            return self.stage_since + 1000 * seconds(hold)
+        return None
+
+    @property
+    def interrupted(self) -> bool:
+        return self.started and self.phases["live"].interrupted
 
     @property
     def open_phase(self) -> PhaseName | None:
@@ -138,6 +163,12 @@ class Experiment(Record):
     def defined_weights(self) -> list[float]:
         shares = self.definition.shares
         return [shares.get(slot.key, 0.0) for slot in self.slots]
+
+    def with_interruption(self) -> Self:
+        name = self.open_phase
+        if name is None or name == "shadow":
+            return self
+        return self.but(phases={**self.phases, name: self.phases[name].but(interrupted=True)})
 
     def with_gate_noted(self) -> Self:
         layer = self.definition.layer

@@ -37,15 +37,17 @@ def start(experiment: Experiment, now: int) -> Change | None:
     return Change(started.with_gate_noted(), "start", f"Started at {started.percent:g}%.")
 
 
+def launch(experiment: Experiment, now: int) -> Change | None:
+    """Start a draft or a shadow, and leave any other state alone: for a pipeline, which must not resume."""
+    return start(experiment, now) if experiment.state in ("draft", "shadow") else None
+
+
 def pause(experiment: Experiment, now: int) -> Change | None:
     if experiment.state == "paused":
         return None
     if experiment.state in ("draft", "stopped"):
         raise _wrong_state(experiment, "pause", "it already serves only the control")
-    interrupted = experiment.interrupted or experiment.state == "running"
-    paused = experiment.but(
-        state="paused", resumes=experiment.state, interrupted=interrupted, paused_because=None
-    )
+    paused = experiment.with_interruption().but(state="paused", resumes=experiment.state, paused_because=None)
     return Change(paused, "pause", "Paused: everyone gets the control.")
 
 
@@ -55,7 +57,7 @@ def stop(experiment: Experiment, now: int, force: bool = False) -> Change | None
     if experiment.shipment and not force:
         raise Conflict(
             f"{experiment.key} is shipped, and stopping it would put everyone back on the control: "
-            'send {"force": true} if you mean that.',
+            'if you mean that, send {"force": true} or give --force.',
             "already_shipped",
         )
     stopped = _close(experiment, now).but(state="stopped", weights_pending=False)
@@ -68,14 +70,14 @@ def ramp(experiment: Experiment, now: int, percent: float) -> Change | None:
         raise Conflict(f"{experiment.key} is a {definition.strategy}, not a ramp: edit its traffic instead.")
     definition.check_stage(percent, "percent")
     if not experiment.started or experiment.ended:
-        raise _wrong_state(experiment, "ramp", "only a started ramp has a stage")
+        raise _wrong_state(experiment, "ramp", "a ramp has a stage only from start until ship or stop")
     if percent == experiment.stage:
         return None
-    moved = experiment.but(stage=percent, stage_since=now, wait_noted=False)
+    moved = experiment.but(stage=percent, stage_since=now, waits_noted=[])
     detail = f"Stage {experiment.stage:g}% to {percent:g}%."
     if percent < experiment.stage:
         by_hand = definition.model_copy(update={"ramp": definition.ramp.model_copy(update={"hold": None})})
-        moved = moved.but(definition=by_hand, stepped_down=True, interrupted=True, kept_gate=0.0)
+        moved = moved.with_interruption().but(definition=by_hand, stepped_down=True, kept_gate=0.0)
         detail += " The step down turned hold off." if definition.ramp.hold else ""
     return Change(moved.with_gate_noted(), "ramp", detail)
 
@@ -84,7 +86,7 @@ def ship(experiment: Experiment, now: int, variant: str, holdback: float) -> Cha
     if variant not in experiment.definition.shares:
         raise Invalid(f"variant {quoted(variant)} is not one of this experiment's.")
     if not experiment.started or experiment.state == "stopped":
-        raise _wrong_state(experiment, "ship", "only a started experiment can")
+        raise _wrong_state(experiment, "ship", "a winner is shipped after start and before stop")
     slot = experiment.slot_of(variant)
     # Beside a shipped control there is nothing to measure.
     shipment = Shipment(slot=slot, holdback=0.0 if slot == CONTROL else holdback)

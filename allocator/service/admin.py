@@ -52,9 +52,7 @@ class Admin:
         if not await self._node.catalog.read([experiment_key(key)]):
             if if_match:
                 raise Stale(f"If-Match was sent, but {key} does not exist: leave it out to create one.")
-            created = editing.create(
-                key, definition, clock.now(), secrets.token_hex(8), secrets.token_hex(16)
-            )
+            created = _created(key, definition)
             if revision := await self.save(Stored(created.experiment, ""), created, author):
                 await self._obeyed(revision)
                 return created.experiment, True
@@ -70,6 +68,15 @@ class Admin:
 
         return await self.change(key, edit, author), False
 
+    async def check(self, key: str, definition: Definition) -> None:
+        """Refuse as `put` would, but change nothing."""
+        found = await self._node.catalog.read([experiment_key(key)])
+        change = (
+            editing.edit(found[0].experiment, clock.now(), definition) if found else _created(key, definition)
+        )
+        if change:
+            editing.check_layer_is_free(change.experiment, await self.all())
+
     async def change(self, key: str, step: Step, author: Author) -> Experiment:
         for _ in range(_TRIES):
             stored = await self._read(key)
@@ -82,12 +89,12 @@ class Admin:
                 return change.experiment
         raise Unavailable(f"{key} is being changed by too many at once: retry.", "contended")
 
-    async def start(self, key: str, author: Author) -> Experiment:
+    async def start(self, key: str, author: Author, resume: bool = True) -> Experiment:
         if (await self.get(key)).generation in self._node.data.pauses():
             raise Unavailable(
                 f"A pause of {key} made during an outage is being recorded: retry.", "contended"
             )
-        return await self.change(key, lifecycle.start, author)
+        return await self.change(key, lifecycle.start if resume else lifecycle.launch, author)
 
     async def pause(self, key: str, author: Author) -> tuple[Experiment, bool]:
         """The experiment, and whether for want of Redis it is paused on this node alone, for now."""
@@ -149,6 +156,10 @@ class Admin:
     async def _obeyed(self, revision: int) -> None:
         with suppress(Unavailable):
             await clock.wait_until(partial(self._node.obeyed, revision), _OBEY_SECONDS)
+
+
+def _created(key: str, definition: Definition) -> Change:
+    return editing.create(key, definition, clock.now(), secrets.token_hex(8), secrets.token_hex(16))
 
 
 def _versioned(before: Experiment, change: Change) -> Change:

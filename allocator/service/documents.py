@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from allocator.core.definition import READ_ONLY as READ_ONLY
 from allocator.core.errors import Unavailable
 from allocator.core.experiment import Experiment
 from allocator.service import clock
 from allocator.service.node import Node
 from allocator.store.notes import Notes, read_notes
-
-READ_ONLY = ("key", "state", "version", "created_at", "updated_at", "allocation")
 
 
 async def documents(node: Node, experiments: Sequence[Experiment]) -> list[dict[str, Any]]:
@@ -51,7 +50,10 @@ def document(experiment: Experiment, notes: Notes) -> dict[str, Any]:
             "posteriors": posteriors,
             "weights_pending": experiment.weights_pending,
             "stepped_down": experiment.stepped_down,
-            "waiting_for": notes.waiting_for if experiment.state == "running" else [],
+            "next_stage": experiment.next_stage,
+            "waiting_for": _waiting_for(experiment, notes),
+            # Null where there is no step to take, or until the updater has had its first look.
+            "health_needs": notes.waiting_for if experiment.next_stage and notes.timeline else None,
             "alarms": notes.alarms,
             "paused_because": experiment.paused_because if experiment.state == "paused" else None,
             "shipped": shipment
@@ -59,3 +61,12 @@ def document(experiment: Experiment, notes: Notes) -> dict[str, Any]:
             "phases": list(experiment.phases),
         },
     }
+
+
+def _waiting_for(experiment: Experiment, notes: Notes) -> list[str]:
+    """What keeps a ramp with a `hold` from its next step."""
+    ends_at = experiment.hold_ends_at
+    if ends_at is None:
+        return []
+    hold = [f"the hold to end, at {clock.iso(ends_at)}"] if clock.now() < ends_at else []
+    return hold + notes.waiting_for

@@ -1,13 +1,12 @@
 """What the updater does with a phase's evidence. Pure: each rule gives a change, or None."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
 
 from allocator.core import lifecycle
 from allocator.core.experiment import Change, Epoch, Experiment
-from allocator.core.fields import seconds
-from allocator.service import clock
 from allocator.stats.bandit import MIN_EPOCH_USERS, next_weights, posteriors
 from allocator.stats.health import Health
 from allocator.stats.sums import Evidence
@@ -15,6 +14,7 @@ from allocator.stats.sums import Evidence
 # A person who resumes after an automatic pause has seen its evidence. It takes this much more to pause again.
 _MORE_HARM = 1.5
 _WEIGHT_CHANGE = 1e-3
+_COUNT_SO_FAR = re.compile(r" \([^()]*\)$")
 
 
 class RampWait(NamedTuple):
@@ -41,36 +41,29 @@ def guard(experiment: Experiment, health: Health, now: int) -> Change | None:
 
 
 def ramp_wait(experiment: Experiment) -> RampWait | None:
-    """None unless the ramp is to step up by itself."""
-    definition = experiment.definition
-    later = [stage for stage in definition.ramp.stages if stage > experiment.stage]
-    if (
-        definition.strategy != "ramp"
-        or experiment.state != "running"
-        or not definition.ramp.hold
-        or not later
-    ):
-        return None
-    return RampWait(later[0], experiment.stage_since + 1000 * seconds(definition.ramp.hold))
+    ends_at, stage = experiment.hold_ends_at, experiment.next_stage
+    return RampWait(stage, ends_at) if stage and ends_at else None
 
 
-def waiting_for(experiment: Experiment, health: Health, now: int) -> list[str]:
-    wait = ramp_wait(experiment)
-    if wait is None:
+def waiting_for(experiment: Experiment, health: Health, now: int = 0) -> list[str]:
+    """What a ramp lacks for its next step, time aside."""
+    if experiment.next_stage is None:
         return []
-    hold = [f"the hold to end, at {clock.iso(wait.until)}"] if now < wait.until else []
-    edit = ["the edited weights to take effect"] if experiment.weights_pending else []
-    return [*hold, *edit, *health.waiting_for]
+    return ["the edited weights to take effect"] * experiment.weights_pending + list(health.waiting_for)
 
 
 def step_ramp(experiment: Experiment, health: Health, now: int) -> Change | None:
-    wait = ramp_wait(experiment)
-    if wait is None or now < wait.until:
+    ends_at, stage = experiment.hold_ends_at, experiment.next_stage
+    if ends_at is None or stage is None or now < ends_at:
         return None
-    if reasons := waiting_for(experiment, health, now):
-        detail = f"Holding at {experiment.stage:g}%, waiting for {'; '.join(reasons)}."
-        return None if experiment.wait_noted else Change(experiment.but(wait_noted=True), "wait", detail)
-    stepped = lifecycle.ramp(experiment, now, wait.stage)
+    if reasons := waiting_for(experiment, health):
+        # The history gets each reason once a stage, however its count moves.
+        kinds = {_COUNT_SO_FAR.sub("", reason) for reason in reasons}
+        if kinds <= set(experiment.waits_noted):
+            return None
+        noted = experiment.but(waits_noted=sorted(kinds.union(experiment.waits_noted)))
+        return Change(noted, "wait", f"Holding at {experiment.stage:g}%, waiting for {'; '.join(reasons)}.")
+    stepped = lifecycle.ramp(experiment, now, stage)
     hold = experiment.definition.ramp.hold
     return stepped and stepped._replace(detail=f"{stepped.detail} It was healthy after a hold of {hold}.")
 
