@@ -11,7 +11,8 @@ from allocator.service.assigner import Assigner
 from allocator.service.node import Node
 from allocator.service.settings import Settings
 from allocator.service.tokens import Tokens
-from allocator.web import assign, events, ofrep, probes
+from allocator.web import assign, events, ofrep, probes, segment
+from allocator.web.browsers import Browsers
 from allocator.web.context import Context
 from allocator.web.errors import handle_errors
 
@@ -33,6 +34,7 @@ def front_app(settings: Settings, more_state: Callable[[Node], dict[str, Any]] =
         redirect_slashes=False,
     )
     handle_errors(app)
-    for module in (assign, events, ofrep, probes):
+    app.add_middleware(Browsers)
+    for module in (assign, events, segment, ofrep, probes):
         app.include_router(module.router)
     return app

@@ -1,0 +1,130 @@
+"""Segment's tracking API, mapped onto the same ingestion as `/events`."""
+
+import base64
+import re
+from contextlib import suppress
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from allocator.core import limits
+from allocator.core.errors import Invalid
+from allocator.core.events import instant
+from allocator.core.ids import json_kind
+from allocator.service import clock
+from allocator.service.ingest import ingest
+from allocator.service.tokens import bearer
+from allocator.web.bodies import parse_json, read_body
+from allocator.web.context import Context, authorization, context_of
+from allocator.web.errors import Json, error_response
+
+router = APIRouter(prefix="/v1", tags=["Segment"])
+
+# A key in the body cannot be checked until the body is read. This is twice Segment's own limit on a batch.
+STRANGERS_BYTES = 1 << 20
+_OTHER_CALLS = ("identify", "page", "screen", "group", "alias")
+_TRANSIT_MS = 2_000
+_DECIMAL = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,20})?")
+
+
+@router.post("/track")
+async def segment_track(request: Request) -> Response:
+    """Take one `track` call. The write key is the events token."""
+    return await _receive(request, batched=False)
+
+
+@router.post("/batch")
+async def segment_batch(request: Request) -> Response:
+    """Take a batch, and pass over the calls that are not `track`. The write key is the events token."""
+    return await _receive(request, batched=True)
+
+
+async def _receive(request: Request, batched: bool) -> Response:
+    here, arrived = await context_of(request), clock.now()
+    try:
+        envelope = await _admitted_body(request, here)
+        messages = envelope.get("batch") if batched else [envelope]
+        if type(messages) is not list:
+            raise Invalid("batch is required, as an array of calls.")
+    except Invalid as invalid:
+        # Of the refusals, only 400 stops every Segment client from retrying.
+        return error_response(invalid, status=400)
+
+    tracked = [
+        at for at, one in enumerate(messages) if type(one) is not dict or one.get("type") not in _OTHER_CALLS
+    ]
+    events = [_event(messages[at]) for at in tracked]
+    _correct_clock(events, envelope, arrived)
+    receipt = await ingest(here.node, events)
+    for rejection in receipt["rejected"]:
+        rejection["index"] = tracked[rejection["index"]]
+    # 200 even if every event was rejected, for a client would send them again.
+    return Json({"success": True, **receipt, "skipped": len(messages) - len(tracked)})
+
+
+async def _admitted_body(request: Request, here: Context) -> dict[str, Any]:
+    key = _write_key(authorization(request))
+    in_body = not key and "events" not in here.tokens.open
+    if not in_body:
+        here.tokens.admit("events", key)
+    envelope = parse_json(await read_body(request, STRANGERS_BYTES if in_body else limits.BODY_BYTES))
+    if in_body:
+        given = envelope.get("writeKey") if type(envelope) is dict else None
+        here.tokens.admit("events", given.encode(errors="replace") if type(given) is str else b"")
+    if type(envelope) is not dict:
+        raise Invalid(f"The body must be an object, not {json_kind(envelope)}.")
+    return envelope
+
+
+def _write_key(header: bytes) -> bytes:
+    if header[:6].lower() == b"basic ":
+        with suppress(ValueError):
+            return base64.b64decode(header[6:]).removesuffix(b":")
+    return bearer(header)
+
+
+def _event(message: Any) -> Any:
+    """The message itself, with an event's fields added: that is cheaper than a copy."""
+    if type(message) is not dict:
+        return message
+    get = message.get
+    user, anonymous, identity, properties = (
+        get("userId"),
+        get("anonymousId"),
+        get("messageId"),
+        get("properties"),
+    )
+    value = assignment = None
+    if type(properties) is dict:
+        value, assignment = properties.get("revenue"), properties.get("assignment_id")
+        if value is None:
+            value = properties.get("value")
+        if type(value) is str and _DECIMAL.fullmatch(value):
+            value = float(value)
+    # Clients in languages without null send "" for an id that they lack.
+    message["user_id"] = None if user == "" else user
+    message["anonymous_id"] = None if anonymous == "" else anonymous
+    message["event_id"] = None if identity == "" else identity
+    message["value"], message["assignment_id"] = value, assignment
+    return message
+
+
+def _correct_clock(events: list[Any], envelope: dict[str, Any], arrived: int) -> None:
+    """As Segment does, take `sentAt` to be now. Else a slow phone dates a purchase before its enrolment."""
+    sent = _instant(envelope.get("sentAt"))
+    if sent is None or abs(arrived - sent) <= _TRANSIT_MS:
+        return
+    for event in events:
+        # One with `receivedAt` has been through Segment, and was corrected there.
+        if type(event) is dict and "receivedAt" not in event:
+            time = _instant(event.get("timestamp"))
+            # A time after `sentAt` was not read from the same clock.
+            if time is not None and time <= sent + _TRANSIT_MS:
+                event["timestamp"] = time + arrived - sent
+
+
+def _instant(timestamp: object) -> int | None:
+    try:
+        return None if timestamp is None else instant(timestamp)
+    except Invalid:
+        return None
