@@ -1,12 +1,14 @@
 """Who may do what."""
 
 from hmac import compare_digest
-from typing import Literal
-
-from pydantic import SecretStr
+from typing import TYPE_CHECKING, Literal
 
 from allocator.core.errors import Forbidden, Invalid, Unauthorized
-from allocator.service.settings import Settings
+
+if TYPE_CHECKING:  # every remote command imports this module, and pydantic is slow to load
+    from pydantic import SecretStr
+
+    from allocator.service.settings import Settings
 
 Role = Literal["admin", "assign", "events"]
 
@@ -15,14 +17,14 @@ def named_secrets(variable: str) -> list[tuple[str, str]]:
     """`a,ops:b` holds two tokens, the second with a name for the history."""
     tokens = (token.strip() for token in variable.split(","))
     return [
-        (token.partition(":")[0], token.partition(":")[2]) if ":" in token else ("", token)
+        (token.partition(":")[0], token.partition(":")[2].strip()) if ":" in token else ("", token)
         for token in tokens
         if token
     ]
 
 
 class Tokens:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: "Settings") -> None:
         own: dict[Role, list[tuple[str, bytes]]] = {
             "admin": _parsed("admin", settings.admin_token),
             "assign": _parsed("assign", settings.assign_token),
@@ -49,7 +51,7 @@ def bearer(authorization: bytes) -> bytes:
     return authorization[7:].strip() if authorization[:7].lower() == b"bearer " else b""
 
 
-def _parsed(role: Role, variable: SecretStr | None) -> list[tuple[str, bytes]]:
+def _parsed(role: Role, variable: "SecretStr | None") -> list[tuple[str, bytes]]:
     if variable is None:
         return []
     tokens = [(name or role, secret.encode()) for name, secret in named_secrets(variable.get_secret_value())]

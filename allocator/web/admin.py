@@ -1,17 +1,17 @@
 """`/admin/experiments`: definitions and their states."""
 
 from functools import partial
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Depends, Header, Request, Response
 from pydantic import Field
 
 from allocator.core import lifecycle, limits
-from allocator.core.definition import Definition
+from allocator.core.definition import READ_ONLY, Definition
 from allocator.core.experiment import Experiment
 from allocator.core.fields import Name, Percent, Prose, Strict, parse
 from allocator.service.admin import Admin, Author, Step
-from allocator.service.documents import READ_ONLY, document, documents
+from allocator.service.documents import document, documents
 from allocator.store.notes import Notes
 from allocator.web.bodies import parse_json, read_body
 from allocator.web.context import Context, Here, Holder
@@ -25,6 +25,10 @@ Signed = Annotated[str, Depends(admin_token)]
 
 class Noted(Strict):
     note: Prose | None = Field(default=None, description="Why, for the history.")
+
+
+class Start(Noted):
+    resume: bool = Field(default=True, description="If false, only a draft or a shadow starts.")
 
 
 class Stop(Noted):
@@ -67,11 +71,17 @@ async def put_experiment(
     key: str, request: Request, here: Here, name: Signed, if_match: Annotated[str | None, Header()] = None
 ) -> Response:
     """Create a draft, or edit. An edit needs `If-Match` with the ETag, and never moves the state or stage."""
-    body = parse_json(await read_body(request, limits.DEFINITION_BYTES))
-    note = parse(Noted, {"note": body.pop("note", None)}).note if isinstance(body, dict) else None
-    definition = parse(Definition, _writable(body))
-    experiment, created = await Admin(here.node).put(key, definition, if_match, Author(name, note or ""))
+    definition, note = await _definition_in(request)
+    experiment, created = await Admin(here.node).put(key, definition, if_match, Author(name, note))
     return await _shown(here, experiment, 201 if created else 200)
+
+
+@router.post("/{key}/check", status_code=204)
+async def check_experiment(key: str, request: Request, here: Here) -> Response:
+    """Refuse a definition as PUT would, but change nothing."""
+    definition, _ = await _definition_in(request)
+    await Admin(here.node).check(key, definition)
+    return Response(status_code=204)
 
 
 @router.delete("/{key}", status_code=204)
@@ -97,8 +107,8 @@ async def shadow(key: str, request: Request, here: Here, name: Signed) -> Respon
 @router.post("/{key}/start")
 async def start(key: str, request: Request, here: Here, name: Signed) -> Response:
     """Start, or after a pause return to the state before it."""
-    _, author = await options_of(request, Noted, name)
-    return await _shown(here, await Admin(here.node).start(key, author))
+    options, author = await options_of(request, Start, name)
+    return await _shown(here, await Admin(here.node).start(key, author, options.resume))
 
 
 @router.post("/{key}/pause")
@@ -132,12 +142,13 @@ async def ship(key: str, request: Request, here: Here, name: Signed) -> Response
     )
 
 
-def _writable(body: Any) -> Any:
-    return (
-        {name: value for name, value in body.items() if name not in READ_ONLY}
-        if isinstance(body, dict)
-        else body
-    )
+async def _definition_in(request: Request) -> tuple[Definition, str]:
+    """The definition, and the note for the history."""
+    body, note = parse_json(await read_body(request, limits.DEFINITION_BYTES)), None
+    if isinstance(body, dict):
+        note = parse(Noted, {"note": body.pop("note", None)}).note
+        body = {name: value for name, value in body.items() if name not in READ_ONLY}
+    return parse(Definition, body), note or ""
 
 
 async def _changed(here: Context, key: str, step: Step, author: Author) -> Response:

@@ -69,6 +69,7 @@ def _counted(reading: Reading) -> Iterator[Metric]:
     for name, text in (
         ("unlogged_answers", "Answers that a full journal or disk kept out of the log."),
         ("journal_damaged_records", "Torn or damaged journal records that were passed over."),
+        ("rollbacks", "Times that Redis was found to have lost recent writes."),
     ):
         yield _counter(name, text, [((), counters.get((name,), 0))])
     for name, text in (
