@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager, suppress
 from ipaddress import ip_address
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 from typer import Option
 
@@ -140,6 +140,12 @@ class Connection:
 
     def _stranger(self, response: "HTTPResponse") -> Refusal:
         return Unavailable(f"{self.url} answered {response.status}, but not as allocator does: check --url.")
+
+
+def experiment_path(key: str, verb: str = "") -> str:
+    if not key.strip(".") or "/" in key or not key.isprintable():
+        raise Invalid(f"{key!r} is not an experiment's key: `allocator list` shows them.")
+    return f"/admin/experiments/{quote(key)}/{verb}".removesuffix("/")
 
 
 def _read(path: Path) -> str:

@@ -31,10 +31,12 @@ def create(key: str, definition: Definition, now: int, generation: str, secret: 
 
 def changed_fields(before: Definition, after: Definition) -> list[str]:
     old, new = before.model_dump(), after.model_dump()
+    return [name for name in new if not same_json(old[name], new[name])]
+
+
+def same_json(one: Any, other: Any) -> bool:
     # Compared as text, for Python holds that a payload of true equals one of 1.
-    return [
-        name for name in new if json.dumps(old[name], sort_keys=True) != json.dumps(new[name], sort_keys=True)
-    ]
+    return json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
 
 
 def edit(before: Experiment, now: int, definition: Definition) -> Change | None:

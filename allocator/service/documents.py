@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from allocator.core.definition import READ_ONLY as READ_ONLY
 from allocator.core.errors import Unavailable
 from allocator.core.experiment import Experiment
 from allocator.service import clock
