@@ -37,7 +37,7 @@ async def _run(role: str, lifeline: int, listener: int | None) -> None:
     else:
         from allocator.service.updater_process import run_updater
 
-        os.nice(_NICENESS)
+        os.nice(2 * _NICENESS)
         await run_updater(settings, stop)
 
 

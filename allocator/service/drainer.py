@@ -1,6 +1,7 @@
 """Draining this node's journals into the ledger and the log, whether their writers are alive or dead."""
 
 import logging
+import os
 import shutil
 import time
 
@@ -8,10 +9,12 @@ from allocator.core.experiment import Experiment
 from allocator.service import clock
 from allocator.service.node import Node
 from allocator.store.batches import Answers
+from allocator.store.meters import read_meters
 from allocator.store.segments import Segment, list_segments, read_stretch
 
 # A failover can take back what Redis acknowledged. A drained segment stays this long, to be drained again.
 _KEPT_SECONDS = 60
+_MOST_LAG_MS = 1_200
 _SPARE_DISK_BYTES = 256 << 20
 _log = logging.getLogger(__name__)
 
@@ -28,9 +31,11 @@ class Drainer:
         self._drained_at: dict[str, float] = {}
         self._drained_until = 0
         self._beaten_at = 0.0
+        node.ledger.between_calls = self._give_way
 
     async def step(self) -> None:
         began = clock.now()
+        held = self._answers_held()
         segments = list_segments(self._node.data.journal)
         self._measure(segments)
         self._node.snapshot.check_ready()
@@ -39,7 +44,8 @@ class Drainer:
         self._offsets = dict(zip(names, await self._node.stream.offsets(names), strict=True))
         for segment in segments:
             await self._drain(segment)
-        self._drained_until = began
+        if not held:
+            self._drained_until = began
         await self._beat()
         self._measure(segments)
         await self._delete_drained(segments)
@@ -61,6 +67,7 @@ class Drainer:
             if stretch.end == start:
                 return
             batch, digests = Answers.of(segment.writer, stretch.frames)
+            self._give_way()
             if not {entry.generation for entry in batch.entries} <= node.snapshot.view(_generations):
                 await node.snapshot.refresh()
             # A deleted experiment's answers still go to the log, but must not bring its keys back.
@@ -74,11 +81,21 @@ class Drainer:
             self._offsets[segment.name] = await node.stream.append(
                 segment.name, range(start, stretch.end), batch, draws, node.settings.stream_limit
             )
+            self._give_way()
             if stretch.damaged:
                 _log.warning(
                     "Passed over %d torn or damaged records in %s.", stretch.damaged, segment.path.name
                 )
                 node.meter.count("journal_damaged_records", by=stretch.damaged)
+
+    def _answers_held(self) -> bool:
+        """Whether a worker has answers in memory that it could not write, whose users' events must wait."""
+        return bool(read_meters(self._node.data.run).gauges.get(("journal_held_answers",)))
+
+    def _give_way(self) -> None:
+        """Let a worker that is waiting for this core have it, unless the journals are getting away."""
+        if clock.now() - self._drained_until < _MOST_LAG_MS:
+            os.sched_yield()
 
     async def _beat(self) -> None:
         await self._node.presence.nodes.beat(self._name, self._drained_until)

@@ -10,7 +10,7 @@ from xxhash import xxh3_64_digest
 
 from allocator.core.outcome import Entry
 from allocator.store.journal import Frame
-from allocator.store.ledger import ENROLMENT, Rows
+from allocator.store.ledger import ENROLMENT, NO_CELL, Rows
 
 _FRAME = np.dtype([("time", "<i8"), ("serial", "<i8"), ("answers", "<u4")])
 _decode_entry = msgspec.msgpack.Decoder(Entry).decode
@@ -67,8 +67,11 @@ class Answers(msgspec.Struct, array_like=True):
         places, times = self.places(), self.times()
         rows = np.empty(len(places), ENROLMENT)
         rows["digest"], rows["time_high"], rows["time_low"] = digests, times >> 32, times & 0xFFFFFFFF
-        # As plain bytes, rows move in one copy each rather than field by field.
-        rows = rows.view(f"V{ENROLMENT.itemsize}")[np.argsort(places, kind="stable")].view(ENROLMENT)
+        rows["cell"] = np.array([entry.cell or NO_CELL for entry in self.entries], "V5")[places]
+        # In order of shard, a call opens few tables. As plain bytes, rows move whole, not field by field.
+        rows = rows.view(f"V{ENROLMENT.itemsize}")[
+            np.argsort(places.astype(np.uint64) * 16 + digests % 16, kind="stable")
+        ].view(ENROLMENT)
         start = 0
         for entry, count in zip(self.entries, np.bincount(places).tolist(), strict=True):
             if entry.enrolled:

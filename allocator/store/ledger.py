@@ -1,6 +1,6 @@
 """The ledger: each unit's first enrolment, and its state in each metric."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from allocator.store.server import Argument
 Rows = NDArray[Any]
 
 # Digests are big-endian everywhere, so the last byte that picks the shard in Lua is the lowest here.
-ENROLMENT = np.dtype([("digest", ">u8"), ("time_high", ">u2"), ("time_low", ">u4")])
+ENROLMENT = np.dtype([("digest", ">u8"), ("time_high", ">u2"), ("time_low", ">u4"), ("cell", "V5")])
 EVENT = np.dtype([("digest", ">u8"), ("time", "<f8"), ("value", "<f8"), ("token", ">u8"), ("row", "V11")])
 UNIT = np.dtype(
     [
@@ -39,7 +39,7 @@ _FOLD, _LOOKUP = Script("table", "sums", "fold"), Script("table", "lookup")
 _SCAN = Script("table", "scan")
 
 # Redis runs one script at a time, so each is kept to about a millisecond: claims wait behind it.
-_ENROLMENTS_PER_CALL, _EVENTS_PER_CALL = 1_000, 500
+_ENROLMENTS_PER_CALL, _EVENTS_PER_CALL = 400, 250
 _JOB_COST = 8  # in rows
 
 
@@ -55,6 +55,7 @@ class Measure(NamedTuple):
 class Ledger:
     def __init__(self, client: Client) -> None:
         self._client = client
+        self.between_calls: Callable[[], None] = lambda: None  # of one job, which may have hundreds
 
     async def claim(self, route: int, offers: Iterable[tuple[Book, bytes]]) -> bytes:
         """The cells of units on one route. Each book comes with its units' digests and offered cells."""
@@ -131,6 +132,7 @@ class Ledger:
                 pieces = [(job, which, jobs[job][1][which]) for job, which in call]
                 arguments = [part for job, _, rows in pieces for part in (*jobs[job][0], rows.tobytes())]
                 answer = await self._client.run(script, *arguments, route=route, replicate=write)
+                self.between_calls()
                 if reply:
                     values = np.frombuffer(answer, reply)
                     for job, which, rows in pieces:

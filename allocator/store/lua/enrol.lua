@@ -1,17 +1,17 @@
 -- Enters logged answers in the ledger, and counts each unit once. Running it again changes nothing.
 -- A row is the time of enrolment (6 bytes) and the cell (5).
--- ARGV: sums, book, expiry, cell, whether claims are likely, and rows of digest (8) and time (6); repeated.
+-- ARGV: sums, book, expiry, cell, whether claims are likely, and rows of digest (8) and row (11); repeated.
 for job = 2, #ARGV, 6 do
   local locate = open_table(ARGV[job + 1] .. 'u', ARGV[job + 2])
   local cell, claimed, rows = ARGV[job + 3], ARGV[job + 4] == '1', ARGV[job + 5]
   local new = 0
-  for at = 1, #rows, 14 do
-    local digest, row = sub(rows, at, at + 7), sub(rows, at + 8, at + 13) .. cell
+  for at = 1, #rows, 19 do
+    local digest, row = sub(rows, at, at + 7), sub(rows, at + 8, at + 18)
     local key, part = locate(digest)
     local old = claimed and call('HGET', key, digest)
     if not old and call('HSETNX', key, digest, row) == 0 then old = call('HGET', key, digest) end
-    local since = old and struct.unpack('>I6', old)
-    if not old or since == 0 then
+    local since = old and struct.unpack('>I6', old) or 0
+    if since == 0 then
       if old then call('HSET', key, digest, row) end
       note_added(part, key)
       new = new + 1

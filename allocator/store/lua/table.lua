@@ -2,8 +2,8 @@
 -- grows by linear hashing: as the count passes LOAD per bucket, one bucket after another splits FANOUT
 -- ways. Its shape follows from its count alone. A digest's last byte picks the shard, its first three
 -- the bucket.
-local FANOUT, LOAD, SPREAD = 8, 96, 32
-local byte, sub = string.byte, string.sub
+local FANOUT, LOAD, SPREAD = 4, 48, 16
+local byte, sub, format = string.byte, string.sub, string.format
 local opened = {}
 
 local function shape(count)
@@ -38,7 +38,7 @@ local function open_table(name, expires)
     local hash, size = a + b * 256 + c * 65536, part.size
     local bucket = hash % size
     if bucket < part.split then bucket = hash % (size * FANOUT) end
-    return string.format('%s%d', part.name, bucket), part
+    return format('%s%d', part.name, bucket), part
   end
 end
 
