@@ -1,5 +1,7 @@
 """Reading a request for an assignment. The fast lane and the routes both read it here."""
 
+import re
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
@@ -8,10 +10,15 @@ from allocator.core.ids import attribute_text, id_text, json_kind, quoted
 from allocator.service.assigner import Ask
 
 BODY_BYTES = 256 << 10
+# Most queries are just this, with nothing escaped, and one match reads them in a third of the time.
+_USUAL = re.compile(rb"experiment=([\w.-]+)&user_id=([\w.~@:-]+)").fullmatch
+_NO_ATTRIBUTES: Mapping[str, str] = {}
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 
 
 def from_query(query: bytes) -> Ask:
+    if usual := _USUAL(query):
+        return usual[1].decode(), usual[2].decode(), _NO_ATTRIBUTES, False
     fields, attributes = _fields(query)
     try:
         return fields["experiment"], fields["user_id"], attributes, "peek" in fields and _flag(fields["peek"])
@@ -44,10 +51,9 @@ def _fields(query: bytes) -> tuple[dict[str, str], dict[str, str]]:
     fields: dict[str, str] = {}
     attributes: dict[str, str] = {}
     text = query.decode("utf-8", "surrogateescape")
-    escaped = "%" in text or "+" in text
-    for pair in text.split("&"):
+    for pair in text.replace("+", " ").split("&"):
         name, _, value = pair.partition("=")
-        if escaped:
+        if "%" in pair:
             name, value = _unescaped(name), _unescaped(value)
         if name in fields and name in ("experiment", "user_id", "peek"):
             raise Invalid(f"{name} is given more than once.")
@@ -60,10 +66,8 @@ def _fields(query: bytes) -> tuple[dict[str, str], dict[str, str]]:
 
 def _unescaped(text: str) -> str:
     if "%" not in text:
-        return text.replace("+", " ")
-    return unquote_to_bytes(text.replace("+", " ").encode("utf-8", "surrogateescape")).decode(
-        "utf-8", "surrogateescape"
-    )
+        return text
+    return unquote_to_bytes(text.encode("utf-8", "surrogateescape")).decode("utf-8", "surrogateescape")
 
 
 def _flag(text: str) -> bool:

@@ -27,6 +27,12 @@ class GuardedProtocol(HttpToolsProtocol):
     """It gathers a request's head cheaply, and gives it to uvicorn only in `dispatch`. One sweep a second
     over all connections stands in for uvicorn's timer on every request."""
 
+    # With these in its dictionary too, the object would have too many attributes for Python's fast lookups.
+    __slots__ = (
+        "_dispatched", "_running", "closing", "fields", "idle_seconds", "in_body", "last_words", "owed",
+        "reading_seconds", "received", "target",
+    )  # fmt: skip
+
     on_message_begin = None  # type: ignore[assignment]
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -120,14 +126,13 @@ class GuardedProtocol(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         self.owed -= 1
         self.idle_seconds = 0
-        if self.transport.is_closing():
-            return
         if self.pipeline:
-            self._start_asgi_task(*self.pipeline.pop())
+            if not self.transport.is_closing():
+                self._start_asgi_task(*self.pipeline.pop())
         elif self.last_words is not None:
             self._say_last_words()
         # Only the newest request can still be arriving, so until its turn there is no need to read.
-        if not self.pipeline:
+        if self.flow.read_paused and not self.pipeline:
             self.flow.resume_reading()
 
     def refuse(self, status: int, code: str, detail: str) -> None:
@@ -199,6 +204,8 @@ class GuardedProtocol(HttpToolsProtocol):
         super()._start_asgi_task(cycle, app)
 
     def _say_last_words(self) -> None:
+        if self.transport.is_closing():
+            return
         # Closing with input unread would reset the connection, and the client could lose the refusal.
         self.transport.write(self.last_words or b"")
         self.transport.write_eof()

@@ -21,12 +21,16 @@ from allocator.web.guard import GuardedProtocol
 _FLAG = f"{ofrep.FLAGS}/".encode()
 _PATHS = (b"/assign", _FLAG)
 _MOST_HEADERS = 100
-_UNUSUAL = frozenset((b"transfer-encoding", b"content-encoding", b"expect", b"upgrade"))
+_UNUSUAL = frozenset(
+    (b"transfer-encoding", b"content-encoding", b"expect", b"upgrade", b"origin", b"sec-fetch-site")
+)
 # Most headers can be passed over by the length of their names, without folding their case.
 _NOTABLE_LENGTHS = frozenset(map(len, (*_UNUSUAL, b"authorization", b"content-length")))
 
 
 class FastLane(GuardedProtocol):
+    __slots__ = ("_body", "_guarded", "_keep_alive", "_render", "_submit", "_tokens")
+
     head = b""  # of every answer, up to the length's value
 
     @classmethod
@@ -72,8 +76,7 @@ class FastLane(GuardedProtocol):
             super().on_body(body)
             super().on_message_complete()
             return
-        parser = self.parser
-        self._keep_alive = parser.should_keep_alive() and parser.get_http_version() == "1.1"
+        self._keep_alive = self.parser.should_keep_alive()
         self.owed = 1
         self.target, self.fields, self.in_body = b"", [], False
         self.received = self.reading_seconds = 0
@@ -113,7 +116,7 @@ class FastLane(GuardedProtocol):
         if transport.is_closing():
             return
         if self._keep_alive and not (self.closing and not self.pipeline):
-            transport.write(b"%s%d\r\n\r\n%s" % (self.head, len(body), body))
+            transport.write(b"%s%d\r\nconnection: keep-alive\r\n\r\n%s" % (self.head, len(body), body))
         else:
             transport.write(b"%s%d\r\nconnection: close\r\n\r\n%s" % (self.head, len(body), body))
             transport.close()
