@@ -114,7 +114,7 @@ def evidence_of(
         holdout=cells(Group.HOLDOUT, pooled=True) if definition.holdout else None,
         holdout_comparable=live and not experiment.partial,
         random=cells(Group.RANDOM, pooled=True) if definition.random_bucket else None,
-        interrupted=live and experiment.interrupted,
+        interrupted=bool(phase and phase.interrupted),
     )
 
 

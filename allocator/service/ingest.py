@@ -39,7 +39,9 @@ async def ingest(node: Node, batch: Sequence[Any]) -> Receipt:
     """An item may already be an `Invalid`, such as a line that was not JSON."""
     if len(batch) > limits.EVENTS:
         raise TooLarge(f"The batch has {len(batch)} events; the limit is {limits.EVENTS}.")
-    node.snapshot.check_ready()
+    # After an outage, this process may not have heard of the metric that an event is for.
+    if node.snapshot.stale:
+        await node.snapshot.refresh()
     targets, now = node.snapshot.view(Targets), clock.now()
     rows: list[bytes] = []
     ignored: Counter[str] = Counter()
@@ -68,7 +70,7 @@ async def ingest(node: Node, batch: Sequence[Any]) -> Receipt:
     try:
         await _store(node, b"".join(rows), now, tallies, _notes(batch, ignored, rejected, now))
     except Unavailable:
-        # Cut off from Redis, this node may not have heard of the metric that an ignored event is for.
+        # A batch that is all rejected gains nothing by a retry.
         if rows or ignored:
             raise
     for outcome, count in tallies.items():

@@ -37,7 +37,7 @@ class _Watch:
     notes: Notes
     seen: tuple[str, int] = ("", -1)  # the experiment's token and the sums' stamp
     rest_until: int = 0  # an experiment that is costly to look at is looked at less often
-    wake_at: int | None = None  # when time alone calls for another look
+    wake_at: int = 0  # when time alone calls for another look; never, if 0
     bandit_at: int = 0
 
 
@@ -86,7 +86,7 @@ class Updater:
             phase
             for (phase, watch), stamp in zip(self._watches.items(), stamps, strict=True)
             if now >= watch.rest_until
-            and (watch.seen != (watched[phase][0].token, stamp) or now >= (watch.wake_at or now + 1))
+            and (watch.seen != (watched[phase][0].token, stamp) or 0 < watch.wake_at <= now)
         ]
         for start in range(0, len(due), _AT_ONCE):
             some = due[start : start + _AT_ONCE]
@@ -126,13 +126,11 @@ class Updater:
             return
         watch.notes = Notes(
             timeline=thinned(extended(watch.notes.timeline, evidence.cells.users.sum(axis=0), now), now),
-            waiting_for=steering.waiting_for(experiment, found, now),
+            waiting_for=steering.waiting_for(experiment, found),
             alarms=["sample_ratio"] * found.srm_alarm + ["guardrail"] * bool(found.harmed),
         )
-        wait = steering.ramp_wait(experiment)
-        watch.wake_at = (
-            watch.bandit_at + every if evidence.bandit else wait.until if wait and now < wait.until else None
-        )
+        hold_ends_at = experiment.hold_ends_at or now
+        watch.wake_at = watch.bandit_at + every if evidence.bandit else hold_ends_at * (hold_ends_at > now)
         watch.rest_until = now + min(round(50_000 * (time.process_time() - began)), _LONGEST_REST_MS)
         watch.seen = ("", -1)
         if change is None or await self._save(stored, change):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from allocator.stats.guardrails import HEALTHY_EVENTS, Guard, guards
 from allocator.stats.srm import ALARM, srm_p_value
@@ -53,17 +54,22 @@ def _harms(evidence: Evidence, guard: Guard) -> Iterator[Harm]:
         yield Harm(metric.key, variant, events, sentence)
 
 
+def _drawn(evidence: Evidence) -> NDArray[np.bool_]:
+    """The variants that take new users. Waiting for data on any other could be waiting for ever."""
+    if evidence.weights is None or not len(evidence.weights):
+        return evidence.active
+    drawn: NDArray[np.bool_] = evidence.active & (evidence.weights[-1] != 0)
+    return drawn
+
+
 def _missing_users(evidence: Evidence) -> Iterator[str]:
-    served = evidence.active
-    if evidence.weights is not None and len(evidence.weights):
-        served = served & (evidence.weights[-1] != 0)
     users = evidence.cells.users.sum(axis=0)
-    for at in np.flatnonzero(served & (users < MIN_USERS)):
+    for at in np.flatnonzero(_drawn(evidence) & (users < MIN_USERS)):
         yield f"{MIN_USERS} users in {evidence.variants[at]} ({users[at]:.0f} so far)"
 
 
 def _missing_events(evidence: Evidence, guard: Guard) -> Iterator[str]:
-    for at in np.flatnonzero(evidence.active[1:] & ~guard.healthy & ~guard.harmed):
+    for at in np.flatnonzero(_drawn(evidence)[1:] & ~guard.healthy & ~guard.harmed):
         yield (
             f"enough data on {guard.metric.key} to have seen harm in {evidence.variants[at + 1]} "
             f"({guard.effects.events[at]:.0f} of {HEALTHY_EVENTS} events)"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from allocator.core.errors import Conflict
+from allocator.core.editing import layer_overlap
 from allocator.core.experiment import Epoch, Experiment
 from allocator.store import keys
 from allocator.store.client import Client, pairs
@@ -68,15 +68,11 @@ class Catalog:
 
     async def save(self, experiment: Experiment, read_token: str, entry: dict[str, Any] | None) -> int:
         """The catalog's new revision, or 0 if someone else has saved since `read_token` was read."""
-        layer = None if experiment.ended else experiment.definition.layer
+        layer = experiment.layer_claim
         claim = layer.model_dump_json() if layer else ""
         reply = await self._write(experiment, read_token, experiment.model_dump_json(), claim, entry)
         if layer and isinstance(reply, bytes):
-            raise Conflict(
-                f"layer.range {layer.range[0]:g} to {layer.range[1]:g} overlaps that of {reply.decode()} in "
-                f"layer {layer.key}: choose a free range, or stop that experiment first.",
-                "layer_overlap",
-            )
+            raise layer_overlap(layer, reply.decode())
         return int(reply)
 
     async def delete(self, stored: Stored) -> int:
