@@ -1,0 +1,99 @@
+"""An experiment's page."""
+
+import asyncio
+from typing import Any, get_args
+
+from fastapi import Request, Response
+
+from allocator.core.errors import NotFound, Unavailable
+from allocator.core.experiment import Experiment, PhaseName
+from allocator.service import clock
+from allocator.service.admin import Admin
+from allocator.service.documents import document, documents
+from allocator.service.status import status
+from allocator.store.notes import Notes
+from allocator.web.context import Here
+from allocator.web.results import SharedReports
+from allocator.web.ui.access import SignedIn
+from allocator.web.ui.actions import offered
+from allocator.web.ui.pages import page_router, render
+from allocator.web.ui.palette import colours_of
+from allocator.web.ui.reading import main_phase, refreshed
+from allocator.web.ui.shares import served, tested
+from allocator.web.ui.traffic import Traffic, traffic_of
+
+router = page_router()
+
+
+@router.get("/experiments/{key}")
+async def experiment_page(
+    key: str, request: Request, here: Here, reports: SharedReports, _: SignedIn, phase: str = ""
+) -> Response:
+    node = here.node
+    health, readable = await asyncio.gather(status(node), refreshed(node))
+    experiment = node.snapshot.experiment(key)
+    name = _phase(experiment, phase)
+    shown, history, report, traffic = document(experiment, Notes()), [], None, None
+    if readable:
+        try:
+            (shown,), history = await documents(node, [experiment]), await Admin(node).history(key)
+            if name in experiment.phases:
+                report = await reports.report(experiment, name, models=False)
+            if report and name == "live":
+                traffic = await traffic_of(node, experiment, history)
+        except Unavailable:
+            readable, report = False, None
+
+    def page() -> Response:
+        return render(
+            request,
+            "experiment",
+            status=health,
+            readable=readable,
+            experiment=experiment,
+            allocation=shown["allocation"],
+            phase=name,
+            report=report,
+            history=history[::-1],
+            actions=offered(experiment),
+            colours=colours_of(experiment),
+            served=served(experiment),
+            tested=tested(experiment),
+            now=clock.now(),
+            **(_drawings(experiment, shown["allocation"], report, traffic) if report else {}),
+        )
+
+    return await asyncio.to_thread(page)
+
+
+@router.get("/experiments/{key}/models")
+async def models_page(
+    key: str, request: Request, here: Here, reports: SharedReports, _: SignedIn, phase: str = ""
+) -> Response:
+    """Apart from the experiment's page, which fetches it, because the fits are slow with many payers."""
+    experiment = await Admin(here.node).get(key)
+    report = await reports.report(experiment, _phase(experiment, phase))
+    return render(request, "models", experiment=experiment, report=report, colours=colours_of(experiment))
+
+
+def _phase(experiment: Experiment, asked: str) -> PhaseName:
+    names: dict[str, PhaseName] = {"": main_phase(experiment)} | {name: name for name in get_args(PhaseName)}
+    if asked not in names or (asked and asked not in experiment.phases):
+        raise NotFound(f"{experiment.key} has had no such phase.", "unknown_phase")
+    return names[asked]
+
+
+def _drawings(
+    experiment: Experiment, allocation: dict[str, Any], report: dict[str, Any], traffic: Traffic | None
+) -> dict[str, Any]:
+    from allocator.web.ui import charts, effects
+
+    colours, posteriors = colours_of(experiment), traffic and allocation["posteriors"]
+    # This page is watched, so until a planned test is made it shows the intervals that allow for that.
+    sequential = report["verdict"]["method"] == "sequential" or not experiment.plan_met_at
+    return {
+        "sequential": sequential,
+        "tables": [effects.table_of(metric, report, sequential) for metric in report["metrics"]],
+        "traffic": traffic and charts.traffic_chart(traffic, colours),
+        "posteriors": posteriors and charts.posterior_chart(posteriors, colours),
+    }

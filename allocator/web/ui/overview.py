@@ -1,0 +1,89 @@
+"""The list of experiments."""
+
+import asyncio
+import time
+from collections import Counter
+from contextlib import suppress
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from fastapi import Request, Response
+
+from allocator.core.errors import Unavailable
+from allocator.core.experiment import Experiment
+from allocator.service.reports import Reports
+from allocator.service.status import status
+from allocator.web.context import Here
+from allocator.web.results import SharedReports
+from allocator.web.ui.access import SignedIn, prepare_charts
+from allocator.web.ui.pages import page_router, render
+from allocator.web.ui.palette import colours_of
+from allocator.web.ui.reading import every_experiment, main_phase, refreshed
+from allocator.web.ui.shares import served
+
+router = page_router()
+
+STATES = ("running", "paused", "shadow", "draft", "shipped", "stopped")
+_PER_PAGE = 25
+_BUDGET_SECONDS = 0.25
+_FRESH_SECONDS = 2.0
+
+
+class Glance(NamedTuple):
+    etag: str
+    read_at: float
+    users: int
+    verdict: dict[str, Any]
+
+
+_kept: WeakKeyDictionary[Reports, dict[str, Glance]] = WeakKeyDictionary()
+
+
+@router.get("")
+async def overview(
+    request: Request, here: Here, reports: SharedReports, _: SignedIn, q: str = "", state: str = ""
+) -> Response:
+    node = here.node
+    health, readable = await asyncio.gather(status(node), refreshed(node))
+    everything, words = every_experiment(node), q.casefold().split()
+    found = [
+        one
+        for one in everything
+        if all(word in f"{one.key} {one.definition.description}".casefold() for word in words)
+    ]
+    chosen = [one for one in found if state not in STATES or one.state == state]
+    chosen.sort(key=lambda one: (one.key not in health.alarms, STATES.index(one.state)))
+    pages = max(-(-len(chosen) // _PER_PAGE), 1)
+    number = {str(n): n for n in range(1, pages + 1)}.get(request.query_params.get("page", ""), 1)
+    shown = chosen[(number - 1) * _PER_PAGE : number * _PER_PAGE]
+
+    etags = {one.etag for one in everything}
+    glances = _kept[reports] = {key: one for key, one in _kept.get(reports, {}).items() if one.etag in etags}
+    if readable:
+        with suppress(Unavailable):
+            await _look_again(reports, [one for one in shown if one.phases], glances)
+    prepare_charts()
+    return render(
+        request,
+        "overview",
+        status=health,
+        readable=readable,
+        total=len(everything),
+        found=len(found),
+        states={name: count for name in STATES if (count := Counter(one.state for one in found)[name])},
+        rows=[(one, glances.get(one.key), served(one), colours_of(one)) for one in shown],
+        loading=readable and any(one.phases and one.key not in glances for one in shown),
+        page=number,
+        pages=pages,
+    )
+
+
+async def _look_again(reports: Reports, experiments: list[Experiment], glances: dict[str, Glance]) -> None:
+    """The stalest verdicts first, for as long as the budget lasts. The page's next refresh does the rest."""
+    began = time.monotonic()
+    ages = {one.key: began - glances[one.key].read_at if one.key in glances else 1e9 for one in experiments}
+    for experiment in sorted(experiments, key=lambda one: -ages[one.key]):
+        if ages[experiment.key] < _FRESH_SECONDS or time.monotonic() - began > _BUDGET_SECONDS:
+            return
+        report = await reports.report(experiment, main_phase(experiment), models=False)
+        glances[experiment.key] = Glance(experiment.etag, began, report["users"], report["verdict"])
