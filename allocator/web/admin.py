@@ -21,6 +21,7 @@ admin_token = Holder("admin")
 router = APIRouter(prefix="/admin/experiments", tags=["admin"], dependencies=[Depends(admin_token)])
 
 Signed = Annotated[str, Depends(admin_token)]
+IfMatch = Annotated[str, Header(alias="If-Match", description="The ETag that was read. An edit needs it.")]
 
 
 class Noted(Strict):
@@ -68,7 +69,7 @@ async def get_experiment(key: str, here: Here) -> Response:
 
 @router.put("/{key}")
 async def put_experiment(
-    key: str, request: Request, here: Here, name: Signed, if_match: Annotated[str | None, Header()] = None
+    key: str, request: Request, here: Here, name: Signed, if_match: IfMatch = ""
 ) -> Response:
     """Create a draft, or edit. An edit needs `If-Match` with the ETag, and never moves the state or stage."""
     definition, note = await _definition_in(request)

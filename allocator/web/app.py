@@ -32,6 +32,7 @@ def front_app(settings: Settings, more_state: Callable[[Node], dict[str, Any]] =
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
     )
     handle_errors(app)
     app.add_middleware(Browsers)

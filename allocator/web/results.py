@@ -28,11 +28,13 @@ async def reports_of(request: Request) -> Reports:
 
 
 SharedReports = Annotated[Reports, Depends(reports_of)]
-Time = Annotated[str | None, Query(description="ISO 8601 with an offset, or Unix seconds or milliseconds.")]
+Time = Annotated[str, Query(description="ISO 8601 with an offset, or Unix seconds or milliseconds.")]
+Phase = Annotated[PhaseName, Query(description="Each phase enrols afresh.")]
+Rows = Annotated[Format, Query(description="How the rows are written.")]
 
 
 @router.get("/{key}/results")
-async def get_results(key: str, here: Here, reports: SharedReports, phase: PhaseName = "live") -> Response:
+async def get_results(key: str, here: Here, reports: SharedReports, phase: Phase = "live") -> Response:
     """The report."""
     await catch_up(here.node)
     return Json(await reports.report(await Admin(here.node).get(key), phase))
@@ -46,7 +48,7 @@ async def get_epochs(key: str, here: Here, reports: SharedReports) -> Response:
 
 @router.get("/{key}/assignments")
 async def get_assignments(
-    key: str, here: Here, format: Format = "ndjson", since: Time = None, until: Time = None
+    key: str, here: Here, format: Rows = "ndjson", since: Time = "", until: Time = ""
 ) -> Response:
     """Stream the log: each answer once, from `since` and before `until`."""
     times = _time(since, "since"), _time(until, "until")
@@ -58,7 +60,7 @@ async def get_assignments(
 
 @router.get("/{key}/export")
 async def get_export(
-    key: str, here: Here, reports: SharedReports, format: Format = "csv", phase: PhaseName = "live"
+    key: str, here: Here, reports: SharedReports, format: Rows = "csv", phase: Phase = "live"
 ) -> Response:
     """Stream a row per enrolled unit. Where older units have expired, `Allocator-Since` says from when."""
     await catch_up(here.node)
@@ -68,7 +70,7 @@ async def get_export(
     return _download(rendered(export.tables(), export.columns, format), key, format, headers)
 
 
-def _time(text: str | None, field: str) -> int | None:
+def _time(text: str, field: str) -> int | None:
     # In a query, the + of an offset that nobody escaped arrives as a space.
     return instant(text.replace(" ", "+") if "T" in text else text, field) if text else None
 

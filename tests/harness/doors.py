@@ -30,3 +30,9 @@ def chromium():
         )
         yield browser
         browser.close()
+
+
+def operations(document):
+    """Each call in an OpenAPI document, as its method, path and description."""
+    paths = document["paths"].items()
+    return [(method.upper(), path, one) for path, methods in paths for method, one in methods.items()]
