@@ -10,13 +10,17 @@ from allocator.service.settings import Settings
 from allocator.store.datadir import REDIS_SOCKET, DataDir
 
 
-def command(settings: Settings, data: DataDir) -> list[str]:
-    program = shutil.which("redis-server") or shutil.which("valkey-server")
-    if program is None:
+def program() -> str:
+    found = shutil.which("redis-server") or shutil.which("valkey-server")
+    if found is None:
         install = "brew install redis" if sys.platform == "darwin" else "sudo apt-get install redis-server"
         raise Refusal(
             f"Neither redis-server nor valkey-server is on PATH: run `{install}`, or give --redis-url."
         )
+    return found
+
+
+def command(settings: Settings, data: DataDir) -> list[str]:
     data.redis.mkdir(mode=0o700, exist_ok=True)
     options = {
         "port": "0",
@@ -32,7 +36,7 @@ def command(settings: Settings, data: DataDir) -> list[str]:
         "appendfsync": settings.redis_fsync,
         "auto-aof-rewrite-min-size": "512mb",
     }
-    return [program, *(word for name, value in options.items() for word in (f"--{name}", value))]
+    return [program(), *(word for name, value in options.items() for word in (f"--{name}", value))]
 
 
 def shut_down(data: DataDir) -> None:

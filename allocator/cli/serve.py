@@ -11,8 +11,10 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -24,6 +26,7 @@ from allocator.core.fields import refusal
 from allocator.service.settings import Settings
 from allocator.service.tokens import Tokens
 from allocator.store.datadir import BACKOFFICE_SOCKET, DataDir, write_whole
+from allocator.store.segments import check_formats
 
 _MOST_DEFAULT_WORKERS = 8
 _WORKERS_PER_BACKOFFICE = 4
@@ -34,28 +37,32 @@ _MOST_FILES = 65_536
 
 def serve(options: Mapping[str, object], on_ready: Callable[[str, Settings], None] | None = None) -> None:
     """Run until SIGTERM or Ctrl-C. `options` override the variables of the same names."""
-    given = {f"ALLOCATOR_{name.upper()}": str(value) for name, value in options.items() if value is not None}
-    os.environ.update(given)
-    settings = _settings()
+    settings = settings_from(options)
+    Tokens(settings)
+    if not settings.redis_url:
+        private_redis.program()
+    family, address = _address(settings)
     data = DataDir(settings.data_dir.expanduser().resolve())
     try:
         data.create()
+        data.snapshot()
+        check_formats(data.journal)
     except OSError as error:
         raise Invalid(f"The data directory {data.root} cannot be used: {error.strerror}.") from None
     os.environ["ALLOCATOR_DATA_DIR"] = str(data.root)
 
-    with sole_use(data) as lock, closing(_listen(settings)) as listener:
-        shutil.rmtree(data.run)
-        data.create()
+    with sole_use(data) as lock, closing(_listen(settings, family, address)) as listener:
+        _empty(data.run)
         environment = _environment(settings, data)
         url = _url(listener)
-        data.url.write_text(url)
+        with suppress(OSError):  # a node must start on a full disk too
+            data.url.write_text(url)
         with closing(
             socket.create_server(data.socket_path(BACKOFFICE_SOCKET), family=socket.AF_UNIX)
         ) as backoffice:
             supervisor = Supervisor(_stages(settings, data, lock, listener, backoffice), environment)
             try:
-                _run(supervisor, url, lambda: (on_ready or _welcome)(url, _settings()))
+                _run(supervisor, url, lambda: (on_ready or _welcome)(url, Settings()))
             finally:
                 # Else callers would queue for workers that are no longer taking connections.
                 listener.close()
@@ -63,14 +70,17 @@ def serve(options: Mapping[str, object], on_ready: Callable[[str, Settings], Non
                 data.url.unlink(missing_ok=True)
 
 
-def _settings() -> Settings:
+def settings_from(options: Mapping[str, object]) -> Settings:
+    """The options become variables, which is how a node's other processes learn of them."""
+    os.environ.update(
+        {f"ALLOCATOR_{name.upper()}": str(value) for name, value in options.items() if value is not None}
+    )
     try:
         settings = Settings()
     except ValidationError as error:
         raise refusal(
             [{**one, "loc": [f"ALLOCATOR_{str(one['loc'][0]).upper()}"]} for one in error.errors()]
         ) from None
-    Tokens(settings)
     if settings.redis_url:
         from allocator.store.topology import Topology
 
@@ -78,14 +88,31 @@ def _settings() -> Settings:
     return settings
 
 
-def _listen(settings: Settings) -> socket.socket:
-    try:
-        family, _, _, _, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[
-            0
-        ]
-        if not ipaddress.ip_address(address[0]).is_loopback:
-            _require_tokens(settings)
+def _empty(folder: Path) -> None:
+    for path in folder.iterdir():
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
+def _address(settings: Settings) -> tuple[socket.AddressFamily, tuple[Any, ...]]:
+    with _listening(settings):
+        family, *_, address = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)[0]
+    if not ipaddress.ip_address(address[0]).is_loopback:
+        _require_tokens(settings)
+    return family, address
+
+
+def _listen(settings: Settings, family: socket.AddressFamily, address: tuple[Any, ...]) -> socket.socket:
+    with _listening(settings):
         return socket.create_server(address, family=family, backlog=socket.SOMAXCONN)
+
+
+@contextmanager
+def _listening(settings: Settings) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise Refusal(
@@ -132,6 +159,7 @@ def _stages(
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = settings.workers or min(max(cores, 2), _MOST_DEFAULT_WORKERS)
+    hint = f" Its log is {data.redis / 'redis.log'}."
     return [
         [child("worker", listener) for _ in range(workers)],
         [
@@ -139,7 +167,9 @@ def _stages(
             *(child("backoffice", backoffice) for _ in range(-(-workers // _WORKERS_PER_BACKOFFICE))),
         ],
         [child("drainer")],
-        [] if settings.redis_url else [Child("private Redis", private_redis.command(settings, data), [lock])],
+        []
+        if settings.redis_url
+        else [Child("private Redis", private_redis.command(settings, data), [lock], hint)],
     ]
 
 

@@ -1,6 +1,7 @@
 """Moving the log from Redis's stream to the archive: write a file, list it, and only then trim."""
 
 import asyncio
+import logging
 import secrets
 import time
 from collections.abc import Iterator
@@ -9,10 +10,14 @@ from allocator.core.errors import Unavailable
 from allocator.core.fields import seconds
 from allocator.service.node import Node
 from allocator.store.archive import Archive
-from allocator.store.stream import Numbered, StreamState
+from allocator.store.client import HeldStill
+from allocator.store.stream import ArchiveFile, Numbered, StreamState
 
 _FILE_BYTES = 64 << 20
 _LEASE_SECONDS = 10.0
+_CHECK_SECONDS = 10.0
+_NOT_THE_ARCHIVES_FAULT = ("redis_unavailable", "store_lost", "backup_running")
+_log = logging.getLogger(__name__)
 
 
 async def checked_archive(node: Node, archive: Archive) -> str | None:
@@ -26,7 +31,8 @@ async def checked_archive(node: Node, archive: Archive) -> str | None:
         raise Unavailable(f"The archive cannot be read: {error}", "archive_unavailable") from error
     if expected is not None and found != expected:
         raise Unavailable(
-            "This node's archive is not the one that holds the log: give every node the same --archive.",
+            f"This node's archive is not the one that holds the log (id {expected} in archive.json): "
+            "give every node the same --archive.",
             "wrong_archive",
         )
     return found
@@ -39,16 +45,19 @@ class Archiver:
         self._name = secrets.token_hex(6)
         self._archived_at = time.monotonic()
         self._checked_at: float | None = None
+        self._committed: int | None = None  # the last batch archived, for as long as that was this one's work
 
     async def step(self) -> None:
         node = self._node
         node.snapshot.check_ready()
         state, now = await node.stream.state(), time.monotonic()
+        if state.archived != self._committed:
+            self._committed = None
         if state.last == state.archived:
             self._archived_at = now
         large = state.bytes >= min(_FILE_BYTES, node.settings.stream_limit // 2)
         due = large or now - self._archived_at >= seconds(node.settings.archive_every)
-        if not due and self._checked_at and now - self._checked_at < 30:
+        if not due and self._checked_at and now - self._checked_at < _CHECK_SECONDS:
             return
         self._checked_at = None
         try:
@@ -58,10 +67,15 @@ class Archiver:
                 await self._archive_some(state, files, archive_id)
                 self._archived_at = now
         except (OSError, Unavailable) as error:
-            if getattr(error, "code", "") not in ("redis_unavailable", "store_lost"):
-                node.meter.gauges["archive_failing",] = 1
+            code = getattr(error, "code", "")
+            if code not in _NOT_THE_ARCHIVES_FAULT:
+                self._show(failing=True, wrong=code == "wrong_archive")
             raise
-        node.meter.gauges["archive_failing",], self._checked_at = 0, now
+        self._show(failing=False, wrong=False)
+        self._checked_at = now
+
+    def _show(self, failing: bool, wrong: bool) -> None:
+        self._node.meter.gauges.update({("archive_failing",): int(failing), ("archive_wrong",): int(wrong)})
 
     async def _finish_last(self) -> int:
         """Finish what a crash may have cut short. Returns how many files are listed."""
@@ -71,16 +85,36 @@ class Archiver:
         return files
 
     async def _archive_some(self, state: StreamState, files: int, archive_id: str | None) -> None:
-        archive = self._archive
+        archive, store = self._archive, self._node.client.store
         if archive_id is None:
-            archive_id = secrets.token_hex(8)
+            archive_id = await asyncio.to_thread(archive.id) or secrets.token_hex(8)
             await asyncio.to_thread(archive.mark, archive_id)
-        await asyncio.to_thread(archive.discard_pending, state.archived)
+        if self._committed is None:
+            await self._supersede_unlisted()
+        await asyncio.to_thread(archive.discard_pending, state.archived, store)
         file, size = await asyncio.to_thread(
-            archive.write, self._batches(state, files, asyncio.get_running_loop())
+            archive.write, self._batches(state, files, asyncio.get_running_loop()), store
         )
-        if await self._node.stream.commit(state.archived, size, file, archive_id):
+        if await self._commit(state.archived, size, file, archive_id):
+            self._committed = file.last
             await asyncio.to_thread(archive.publish, file)
+
+    async def _commit(self, archived: int, size: int, file: ArchiveFile, archive_id: str) -> bool:
+        while True:
+            try:
+                return await self._node.stream.commit(archived, size, file, archive_id)
+            except HeldStill:
+                await asyncio.sleep(1)
+
+    async def _supersede_unlisted(self) -> None:
+        """After a restore, a reset or a lossy failover, their answers may be about to be archived again."""
+        published = await asyncio.to_thread(self._archive.published, self._node.client.store)
+        # Read second, for a file is listed before it is published.
+        archived = (await self._node.stream.state()).archived
+        for first, name in published:
+            if first > archived:
+                _log.warning("Redis no longer lists %s: moving it to the archive's superseded/.", name)
+                await asyncio.to_thread(self._archive.supersede, name)
 
     def _batches(self, state: StreamState, files: int, loop: asyncio.AbstractEventLoop) -> Iterator[Numbered]:
         """For the writer's thread: a file's worth of batches, fetched a few at a time."""

@@ -33,6 +33,8 @@ async def repeat(job: str, step: Callable[[], Awaitable[object]], seconds: float
             failure = ""
         except Exception as error:
             kind = error.code if isinstance(error, Unavailable) else type(error).__name__
+            if kind == "backup_running":
+                kind = failure
             if kind != failure:
                 _log.error(
                     "%s is failing: %s", job, error, exc_info=not isinstance(error, Unavailable | OSError)

@@ -34,6 +34,7 @@ class SnapshotKeeper:
                 if kept is not experiment and kept != experiment:
                     self._data.keep(experiment)
                 self._on_disk[generation] = experiment
+            self._data.reach(snapshot.store, snapshot.revision)
         except OSError as error:
             if not self._failing:
                 _log.error("The snapshot cannot be written to disk: %s", error)

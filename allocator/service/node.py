@@ -38,18 +38,19 @@ class Node:
         self.on_tick: list[Callable[[], None]] = [self.snapshot.obey_local_pauses]
 
     def new_client(self) -> Client:
-        if self.settings.redis_url:
-            return Client(self.settings.redis_url.get_secret_value())
-        return Client(self.data.private_redis_url(), replicas=False)
+        return connect(self.settings)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        with suppress(Unavailable, TimeoutError):
+        with suppress(Unavailable, OSError):
             async with asyncio.timeout(1):
                 await self.snapshot.refresh()
-        following = clock.repeat("Following the experiments", self._follow, 0.1)
         try:
-            async with alongside(following, clock.repeat("Housekeeping", self._tick, _TICK_SECONDS)):
+            async with alongside(
+                clock.repeat("Following the experiments", self._follow, 0.1),
+                clock.repeat("Housekeeping", self._tick, _TICK_SECONDS),
+                clock.repeat("Counting replicas", self.client.count_replicas, 1),
+            ):
                 yield
         finally:
             await self._tick()
@@ -68,6 +69,12 @@ class Node:
         for chore in self.on_tick:
             chore()
         self.meter.publish()
+
+
+def connect(settings: Settings) -> Client:
+    if settings.redis_url:
+        return Client(settings.redis_url.get_secret_value())
+    return Client(DataDir(settings.data_dir).private_redis_url(), replicas=False)
 
 
 def alive(members: dict[str, Member]) -> list[Member]:

@@ -1,52 +1,60 @@
 """Going on after Redis has lost its data and there is no backup to restore."""
 
-from allocator.core.errors import Conflict
-from allocator.service import clock
-from allocator.service.admin import Author
-from allocator.service.node import Node
-from allocator.store import identity, keys
-from allocator.store.catalog import Catalog
-from allocator.store.client import StoreLost
+import asyncio
+from contextlib import aclosing, suppress
 
-# Held while the definitions go back in, so that no worker sees the store before they are all there.
-_RESETTING = f"{keys.FORMAT}:resetting"
+from allocator.core.errors import Conflict, Unavailable
+from allocator.service.admin import Author
+from allocator.service.drainer import Drainer
+from allocator.service.node import Node
+from allocator.service.reinstate import Occasion, reinstate
+from allocator.store import identity
+from allocator.store.catalog import Catalog
+from allocator.store.client import Client, StoreLost
+
+_DRAIN_SECONDS = 30
 
 
 async def reset(node: Node, author: Author, force: bool) -> str:
     """Returns a sentence on what was done."""
     mine, held = node.data.store_id(), await identity.held(node.client)
+    if not mine:
+        raise Conflict("This node has never held any data: reset from one that has.", "nothing_lost")
     if held == mine:
-        try:
+        with suppress(StoreLost):
             await node.presence.check_writable()
-        except StoreLost:
-            await identity.stamp(node.client, mine, range(keys.SHARDS))
-            return "Emptied shards are in use again; the users that they held count afresh."
-        raise Conflict("Redis holds this node's data, so there is nothing to reset.", "nothing_lost")
+            raise Conflict("Redis holds this node's data, so there is nothing to reset.", "nothing_lost")
+        await identity.stamp(node.client, mine)
+        return "Emptied shards are in use again; the users that they held count afresh."
+    if held and held.startswith(identity.RESTORING):
+        raise Conflict("A restore is running, or was cut short: let it end, or run it again.", "restoring")
 
-    client = node.new_client()
-    catalog = Catalog(client)
-    try:
-        if held not in (None, _RESETTING):
-            client.store = held or ""
-            listing = await catalog.listing("")
-            if listing and listing.tokens:
-                return _join(node, client.store, force)
-        client.store = _RESETTING
-        await identity.stamp(client, _RESETTING, range(1))
+    # The node's own client goes on being refused meanwhile, as every other process's is.
+    inside = Node(node.settings)
+    async with aclosing(inside.client) as client:
+        if held and held != identity.RESETTING and await holds_experiments(client, held):
+            return _join(node, held, force)
+        client.store = identity.RESETTING
+        await identity.stamp(client, identity.RESETTING)
         experiments = node.snapshot.experiments()
-        for experiment in experiments:
-            entry = {
-                "time": clock.iso(clock.now()),
-                "by": author.name,
-                "action": "reset",
-                "detail": "Redis lost its data: the definition was put back, and counting began again.",
-                "note": author.note or None,
-            }
-            await catalog.save(experiment.but(interrupted=True), "", entry)
-        await identity.stamp(client, mine, range(keys.SHARDS - 1, -1, -1))
-    finally:
-        await client.close()
-    return f"Put back {len(experiments)} experiments from this node's snapshot; their counts begin again."
+        await reinstate(client, experiments, node.snapshot.reached, Occasion("reset", *author))
+        await reopen(inside, mine)
+    return f"Put back this node's experiments ({len(experiments)}); counts begin again from its journal."
+
+
+async def reopen(inside: Node, store: str) -> None:
+    """Let the nodes back in, once this one's journal is in the ledger: else its users could draw again."""
+    with suppress(Unavailable, TimeoutError):
+        async with asyncio.timeout(_DRAIN_SECONDS):
+            await inside.snapshot.refresh()
+            await Drainer(inside).step()
+    await identity.stamp(inside.client, store)
+
+
+async def holds_experiments(client: Client, store: str) -> bool:
+    client.store = store
+    listing = await Catalog(client).listing("")
+    return bool(listing and listing.tokens)
 
 
 def _join(node: Node, store: str, force: bool) -> str:

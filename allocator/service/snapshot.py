@@ -6,16 +6,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar, cast
 
+from pydantic import ValidationError
+
 from allocator.core import lifecycle
 from allocator.core.decision import Plan, compile_plan
 from allocator.core.errors import Conflict, NotFound, Unavailable
 from allocator.core.experiment import Experiment
 from allocator.core.ids import quoted
 from allocator.service import clock
+from allocator.service.reinstate import Occasion, reinstate
 from allocator.store import identity
-from allocator.store.catalog import Catalog, Stored
+from allocator.store.catalog import Catalog, Listing, Stored
 from allocator.store.client import Client, StoreLost
-from allocator.store.datadir import DataDir
+from allocator.store.datadir import DataDir, newer_format
 from allocator.store.presence import Presence
 
 POLL_SECONDS = 0.4
@@ -29,6 +32,8 @@ def unknown_experiment(key: str) -> NotFound:
 
 class Snapshot:
     def __init__(self, client: Client, data: DataDir, on_change: Callable[["Snapshot"], None] | None) -> None:
+        client.store = data.store_id()
+        self.reached = data.revision(client.store)  # Redis has been at this revision, whatever it says now
         self.stored = {experiment.key: Stored(experiment, "") for experiment in data.snapshot()}
         self.plans: dict[str, Plan] = {}  # compiled when first asked for
         self.revision = 0
@@ -42,7 +47,7 @@ class Snapshot:
         self._pauses = data.pauses()
         self._views: dict[object, object] = {}
         self._refreshing = asyncio.Lock()
-        client.store = data.store_id()
+        self._failure: Unavailable | None = None  # of the last refresh
         self.ready = bool(client.store)
 
     def plan(self, key: str) -> Plan:
@@ -76,26 +81,66 @@ class Snapshot:
         if not self.ready:
             raise Unavailable("The experiments have not been loaded from Redis yet.", "not_ready")
 
+    @property
+    def store(self) -> str:
+        return self._client.store
+
+    @property
+    def stale(self) -> bool:
+        """Until a refresh works, and from when one fails."""
+        return bool(self._failure or not self._token)
+
     async def refresh(self) -> None:
+        earlier = self._failure
         async with self._refreshing:
-            if not self._client.store:
-                store = self._data.store_id() or await identity.join(self._client)
-                self._data.belong_to(store)
-                self._client.store = store
+            # Callers share a failure, or each in turn would wait out a Redis that hangs.
+            if self._failure and self._failure is not earlier:
+                raise type(self._failure)(self._failure.detail, self._failure.code)
             try:
-                listing = await self._catalog.listing(self._token)
-            except StoreLost:
-                # An operator may have moved this node to the store that is there now.
-                self._client.store = self._data.store_id()
-                await identity.held(self._client)
+                if listing := await self._listing():
+                    await self._take(listing)
+            except Unavailable as failure:
+                self._failure = failure
                 raise
-            if listing is None:
-                return
-            kept = {key: old for key, old in self.stored.items() if listing.tokens.get(key) == old.token}
+            self._failure = None
+
+    async def _listing(self) -> Listing | None:
+        if not self.store:
+            self._move_to(self._data.store_id() or await identity.join(self._client))
+        try:
+            listing = await self._catalog.listing(self._token)
+        except StoreLost:
+            await self._look_for_store()
+            raise
+        if listing and listing.revision < self.reached:
+            # Following it back would undo pauses, and forget experiments that apps are asking for.
+            await reinstate(self._client, self.experiments(), self.reached, Occasion())
+            listing = await self._catalog.listing("")
+        return listing
+
+    async def _look_for_store(self) -> None:
+        held = await identity.held(self._client)
+        # An operator may have moved this node to the store that is there now. With nothing to lose, it goes.
+        if (chosen := self._data.store_id()) != self.store:
+            self._move_to(chosen)
+        elif held and held != self.store and not self.stored and not identity.is_interim(held):
+            self._move_to(held)
+
+    def _move_to(self, store: str) -> None:
+        if store != self._data.store_id():
+            self._data.belong_to(store)
+        self._client.store, self._token, self.reached = store, "", 0
+
+    async def _take(self, listing: Listing) -> None:
+        kept = {key: old for key, old in self.stored.items() if listing.tokens.get(key) == old.token}
+        try:
             fetched = await self._catalog.read([key for key in listing.tokens if key not in kept])
-            self.stored = kept | {stored.experiment.key: stored for stored in fetched}
-            self.plans = {key: plan for key, plan in self.plans.items() if key in kept}
-            self._token, self.revision, self._views, self.ready = listing.token, listing.revision, {}, True
+        except ValidationError as error:
+            raise newer_format("An experiment in Redis") from error
+        self.stored = kept | {stored.experiment.key: stored for stored in fetched}
+        self.plans = {key: plan for key, plan in self.plans.items() if key in kept}
+        self._token, self._views, self.ready = listing.token, {}, True
+        self.revision = self.reached = listing.revision
 
     async def follow(self) -> None:
         """One round: catch up, say so, and wait for the bell. A missed bell costs only the wait."""
@@ -105,7 +150,11 @@ class Snapshot:
         # A full or read-only Redis takes no beat, yet can still be followed.
         with suppress(Unavailable):
             await self._followers.beat(self._name, self.revision)
-        await self._catalog.wait_for_change(self.revision, POLL_SECONDS)
+        try:
+            await self._catalog.wait_for_change(self.revision, POLL_SECONDS)
+        except Unavailable:
+            # If it is only the bell that fails, polling still works; if not, the next round will say so.
+            await asyncio.sleep(POLL_SECONDS / 4)
 
     def obey_local_pauses(self) -> None:
         pauses = self._data.pauses()

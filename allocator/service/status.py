@@ -5,13 +5,14 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from allocator.core.errors import NotFound, Unavailable
+from allocator.core.errors import Conflict, NotFound, Unavailable
 from allocator.core.ids import quoted
 from allocator.service import clock
 from allocator.service.documents import open_phase_notes
 from allocator.service.node import ALIVE_SECONDS, Node
 from allocator.store.client import StoreLost
 from allocator.store.meters import read_meters
+from allocator.store.segments import list_segments
 
 _PATIENCE_SECONDS = 1.0
 _UPDATER_LATE_SECONDS = 15
@@ -34,6 +35,8 @@ class Status:
     nodes: list[NodeStatus] = field(default_factory=list)
     updater_age_seconds: float | None = None
     journal_backlog_bytes: float = 0
+    journal_spilling: bool = False  # to shared memory, for the disk takes no writes
+    local_pauses: list[str] = field(default_factory=list)  # experiments that only this node has paused
     stream_bytes: int | None = None
     inbox_events: int | None = None
     alarms: dict[str, list[str]] = field(default_factory=dict)  # by experiment
@@ -49,15 +52,33 @@ async def status(node: Node) -> Status:
         found.redis_up = found.store_lost = isinstance(error, StoreLost)
         found.problems.append(str(error) or "Redis is not answering.")
 
-    reading = read_meters(node.data.run)
-    found.journal_backlog_bytes = reading.gauges.get(("journal_backlog_bytes",), 0)
-    if reading.gauges.get(("journal_held_answers",)):
+    _ask_disk(node, found)
+    return found
+
+
+def _ask_disk(node: Node, found: Status) -> None:
+    data, reading = node.data, read_meters(node.data.run)
+    gauges, pauses = reading.gauges, data.pauses()
+    found.journal_backlog_bytes = gauges.get(("journal_backlog_bytes",), 0)
+    found.journal_spilling = any(
+        one.path.parent != data.journal and not one.finished for one in list_segments(data.journal)
+    )
+    found.local_pauses = sorted(one.key for one in node.snapshot.experiments() if one.generation in pauses)
+    if found.local_pauses:
+        keys = ", ".join(found.local_pauses)
+        found.problems.append(f"Paused on this node alone, until Redis takes writes again: {keys}.")
+    if found.journal_spilling:
+        found.problems.append("The disk takes no writes, so the journal is in shared memory: free some disk.")
+    if gauges.get(("journal_held_answers",)):
         found.problems.append("The journal cannot be written: free some disk, or bring Redis back.")
     if lost := reading.counters.get(("unlogged_answers",)):
         found.problems.append(f"{lost:,.0f} answers since this node started could not be logged.")
-    if reading.gauges.get(("archive_failing",)):
-        found.problems.append("The archive cannot be written, or is not the one that other nodes use.")
-    return found
+    if reading.counters.get(("rollbacks",)):
+        found.problems.append("Redis has lost recent writes since this node started: replay recent events.")
+    if gauges.get(("archive_wrong",)):
+        found.problems.append("This node's archive is not the one that holds the log: check --archive.")
+    elif gauges.get(("archive_failing",)):
+        found.problems.append("The archive cannot be used; this node's log says why.")
 
 
 async def _ask_redis(node: Node, found: Status) -> None:
@@ -95,6 +116,9 @@ def _summed(hours: list[dict[str, int]]) -> dict[str, Any]:
 
 async def forget_node(node: Node, name: str) -> None:
     """Stop waiting for a node that will not come back."""
-    if name not in await node.presence.nodes.members():
+    member = (await node.presence.nodes.members()).get(name)
+    if member is None:
         raise NotFound(f"No node has the id {quoted(name)}.", "unknown_node")
+    if member.silence < ALIVE_SECONDS:
+        raise Conflict(f"Node {name} is running: stop it instead.", "node_running")
     await node.presence.nodes.remove(name)

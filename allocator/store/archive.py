@@ -1,16 +1,17 @@
 """The archive: the log as Parquet files, in a folder or an object store.
 
 A file is written under `pending/`, listed in Redis, and only then moved to `assignments/`. So whatever
-crashes, a query over `assignments/` never meets an answer twice.
+crashes, a query over `assignments/` never meets an answer twice. If Redis goes back in time, the files that
+it no longer lists move on to `superseded/`. A file's name is its first batch, its store, and a random part.
 """
 
-import os
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import chain
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -20,6 +21,7 @@ import pyarrow.fs
 import pyarrow.parquet as pq
 
 from allocator.store.batches import Answers, digests_of
+from allocator.store.datadir import flush, write_whole
 from allocator.store.stream import ArchiveFile, Numbered
 
 FORMAT = 1
@@ -124,18 +126,26 @@ class Archive:
         return marker.id
 
     def mark(self, archive_id: str) -> None:
-        self._make_folder(self._root)
-        with self._files.open_output_stream(f"{self._root}/archive.json") as file:
-            file.write(msgspec.json.encode(Marker(FORMAT, archive_id)))
+        self._put(f"{self._root}/archive.json", msgspec.json.encode(Marker(FORMAT, archive_id)))
 
-    def write(self, batches: Iterable[Numbered]) -> tuple[ArchiveFile, int]:
+    def write(self, batches: Iterable[Numbered], store: str = "") -> tuple[ArchiveFile, int]:
         """Write a pending file. Returns it, and the bytes that its batches take in the stream."""
         remaining = iter(batches)
         first = next(remaining)
         day = datetime.fromtimestamp(first.answers().times()[0] / 1000, UTC).date()
-        file = ArchiveFile(f"date={day}/{first.number:012d}-{secrets.token_hex(4)}.parquet", 0, 1 << 62, 0)
-        path, size = self._pending(file), 0
+        name = f"{first.number:012d}-{_tag(store)}-{secrets.token_hex(4)}"
+        file = ArchiveFile(f"date={day}/{name}.parquet", 0, 1 << 62, 0)
         self._make_folder(f"{self._root}/pending")
+        try:
+            return file, self._fill(file, chain([first], remaining))
+        except BaseException:
+            # Each retry would leave another, on a disk that may be failing for want of room.
+            with suppress(OSError):
+                self._files.delete_file(self._pending(file))
+            raise
+
+    def _fill(self, file: ArchiveFile, batches: Iterable[Numbered]) -> int:
+        path, size = self._pending(file), 0
         encodings = {
             "use_dictionary": [name for name in SCHEMA.names if name not in _PLAIN],
             "column_encoding": {"timestamp": "DELTA_BINARY_PACKED"},
@@ -144,7 +154,7 @@ class Archive:
         with pq.ParquetWriter(path, SCHEMA, self._files, compression="zstd", **encodings) as writer:
             group: list[pa.Table] = []
             rows = 0
-            for batch in chain([first], remaining):
+            for batch in batches:
                 answers = batch.answers()
                 times = answers.times()
                 file.earliest, file.latest = (
@@ -160,23 +170,36 @@ class Archive:
                 writer.write_table(_joined(group))
         if self._local:
             # Redis is about to drop its copy.
-            with open(path, "rb") as written:
-                os.fsync(written.fileno())
-        return file, size
+            flush([Path(path), Path(path).parent])
+        return size
 
     def publish(self, file: ArchiveFile) -> None:
         """Move a listed file into place, unless that has been done."""
         if self._files.get_file_info(self._pending(file)).is_file:
-            self._make_folder(self._published(file).rpartition("/")[0])
-            with suppress(FileNotFoundError):
-                self._files.move(self._pending(file), self._published(file))
+            self._move(self._pending(file), self._published(file))
 
-    def discard_pending(self, up_to: int) -> None:
+    def discard_pending(self, up_to: int, store: str = "") -> None:
         """Delete unlisted files that begin at or before a batch which is archived by now."""
-        for found in self._files.get_file_info(pyarrow.fs.FileSelector(f"{self._root}/pending", True)):
-            if found.base_name[:12].isdigit() and int(found.base_name[:12]) <= up_to:
+        for first, path in self._own_files("pending", store):
+            if first <= up_to:
                 with suppress(FileNotFoundError):
-                    self._files.delete_file(found.path)
+                    self._files.delete_file(path)
+
+    def published(self, store: str) -> list[tuple[int, str]]:
+        """The first batch and the name of each file that one store has in `assignments/`."""
+        folder = f"{self._root}/assignments/"
+        return [(first, path.removeprefix(folder)) for first, path in self._own_files("assignments", store)]
+
+    def supersede(self, name: str) -> None:
+        self._move(f"{self._root}/assignments/{name}", f"{self._root}/superseded/{name}")
+
+    def contents(self, file: ArchiveFile) -> bytes:
+        with self._files.open_input_stream(self._published(file)) as source:
+            return bytes(source.read())
+
+    def put_back(self, file: ArchiveFile, contents: bytes) -> None:
+        if not self.has(file):
+            self._put(self._published(file), contents)
 
     def has(self, file: ArchiveFile) -> bool:
         return bool(self._files.get_file_info(self._published(file)).is_file)
@@ -196,10 +219,37 @@ class Archive:
     def _published(self, file: ArchiveFile) -> str:
         return f"{self._root}/assignments/{file.name}"
 
+    def _own_files(self, folder: str, store: str) -> Iterator[tuple[int, str]]:
+        for found in self._files.get_file_info(pyarrow.fs.FileSelector(f"{self._root}/{folder}", True, True)):
+            first, _, rest = found.base_name.partition("-")
+            if first.isdigit() and rest.startswith(f"{_tag(store)}-"):
+                yield int(first), found.path
+
+    def _put(self, path: str, contents: bytes) -> None:
+        self._make_folder(path.rpartition("/")[0])
+        if self._local:
+            write_whole(Path(path), contents)
+        else:
+            with self._files.open_output_stream(path) as file:
+                file.write(contents)
+
+    def _move(self, source: str, target: str) -> None:
+        self._make_folder(target.rpartition("/")[0])
+        try:
+            self._files.move(source, target)
+        except OSError:
+            # Another process may have done it meanwhile.
+            if not self._files.get_file_info(target).is_file:
+                raise
+
     def _make_folder(self, path: str) -> None:
         # An object store has no folders, and making one can need the right to make buckets.
         if self._local:
             self._files.create_dir(path)
+
+
+def _tag(store: str) -> str:
+    return store[-8:] or "0"
 
 
 def _joined(tables: list[pa.Table]) -> pa.Table:

@@ -29,6 +29,10 @@ class StoreLost(Unavailable):
     code = "store_lost"
 
 
+class HeldStill(Unavailable):
+    code = "backup_running"
+
+
 class Client:
     """A route is where a script runs: route 0 spans every shard of a lone Redis, and on a Cluster each shard
     is a route of its own."""
@@ -63,7 +67,7 @@ class Client:
         timeout: float | None = TIMEOUT,
         replicate: bool = False,
     ) -> Any:
-        """With `replicate`, a write returns only once a replica has it too, where there is one."""
+        """With `replicate`, a write returns only once the replicas have it too, where there are any."""
         try:
             async with asyncio.timeout(timeout):
                 server = await self._server(route)
@@ -82,10 +86,25 @@ class Client:
         async with self._failing_as_unavailable(timeout):
             return await (await self._server(route)).call(*command)
 
+    async def count_replicas(self) -> None:
+        if self._replicas:
+            for server in set(self._servers):
+                with contextlib.suppress(RedisError, OSError):
+                    async with asyncio.timeout(TIMEOUT):
+                        await server.count_replicas()
+
+    async def placement(self) -> list[Server]:
+        """Compares equal for as long as no failover or migration has moved a shard."""
+        async with self._failing_as_unavailable(TIMEOUT):
+            self._servers = await self._topology.discover()
+        return self._servers
+
     async def close(self) -> None:
         if self._discovery:
             self._discovery.cancel()
         await self._topology.close()
+
+    aclose = close  # for contextlib.aclosing
 
     async def _server(self, route: int) -> Server:
         if not self._servers:
@@ -113,12 +132,15 @@ class Client:
             raise self._failure(error) from error
 
     def _failure(self, error: Exception) -> Unavailable:
-        if self._topology.moves:
+        if str(error).startswith("STILL"):
+            return HeldStill("A backup is being taken.")
+        # Every process fails many times a second during an outage, and need not ask as often.
+        if self._topology.moves and time.monotonic() - self._discovered_at > _REDISCOVER_SECONDS / 10:
             self._rediscover()
         if str(error).startswith("STORELOST"):
             return StoreLost(
                 "Redis does not hold this node's data: it came back empty, or is another Redis. "
-                "Restore it from a backup, or run `allocator reset`."
+                "Run `allocator restore` with a backup, or `allocator reset`."
             )
         reason = str(error).split(" script: ")[0].rstrip(".") or "no answer in time"
         return Unavailable(f"Redis is unavailable ({reason}).", "redis_unavailable")

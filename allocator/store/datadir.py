@@ -1,18 +1,28 @@
 """A node's data directory, and the small files in it that let it serve while Redis is down."""
 
 import hashlib
+import logging
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
 from urllib.parse import quote
 
 import msgspec
 
-from allocator.core.experiment import Experiment
+from allocator.core.errors import Unavailable
+
+if TYPE_CHECKING:
+    from allocator.core.experiment import Experiment
 
 REDIS_SOCKET, BACKOFFICE_SOCKET = "redis.sock", "backoffice.sock"
+_log = logging.getLogger(__name__)
+
+
+def newer_format(what: object) -> Unavailable:
+    return Unavailable(f"{what} is in a newer format: upgrade allocator.", "newer_format")
 
 
 class DataDir:
@@ -38,11 +48,7 @@ class DataDir:
         folder = self.run.resolve()
         if len(os.fsencode(folder / name)) < 100:
             return str(folder / name)
-        links = Path("/tmp") / f"allocator-{os.getuid()}"
-        links.mkdir(mode=0o700, exist_ok=True)
-        if links.lstat().st_uid != os.getuid():
-            raise PermissionError(f"{links} belongs to another user")
-        link = links / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
+        link = stand_in(folder, Path("/tmp"))
         with suppress(FileExistsError):
             link.symlink_to(folder)
         return str(link / name)
@@ -63,12 +69,37 @@ class DataDir:
     def belong_to(self, store: str) -> None:
         write_whole(self.root / "store-id", store.encode())
 
-    def snapshot(self) -> Iterator[Experiment]:
-        for path in sorted(self._snapshot.glob("*.json"), key=lambda path: path.stat().st_mtime):
-            with suppress(FileNotFoundError):
-                yield Experiment.model_validate_json(path.read_bytes())
+    def revision(self, store: str) -> int:
+        """The catalog's revision that the snapshot has reached, if it is of that store."""
+        with suppress(FileNotFoundError):
+            of, _, revision = (self.root / "revision").read_text().partition(" ")
+            if of == store:
+                return int(revision)
+        return 0
 
-    def keep(self, experiment: Experiment) -> None:
+    def reach(self, store: str, revision: int) -> None:
+        write_whole(self.root / "revision", f"{store} {revision}".encode())
+
+    def snapshot(self) -> Iterator["Experiment"]:
+        """Oldest first, so that of two with one key the later comes last."""
+        # Commands that only look for the node's address would spend most of their time on these imports.
+        from pydantic import ValidationError
+
+        from allocator.core.experiment import Experiment
+
+        found = []
+        for path in self._snapshot.glob("*.json"):
+            try:
+                found.append(Experiment.model_validate_json(path.read_bytes()))
+            except FileNotFoundError:
+                continue
+            except ValidationError as error:
+                if any(problem["loc"] == ("format",) for problem in error.errors()):
+                    raise newer_format(path) from None
+                _log.error("%s is damaged: its experiment is unknown here until Redis answers.", path)
+        return iter(sorted(found, key=lambda experiment: experiment.created_at))
+
+    def keep(self, experiment: "Experiment") -> None:
         write_whole(self._snapshot / f"{experiment.generation}.json", experiment.model_dump_json().encode())
 
     def drop(self, generation: str) -> None:
@@ -95,14 +126,40 @@ class DataDir:
         (self._pauses / generation).unlink(missing_ok=True)
 
 
+def stand_in(path: Path, public: Path) -> Path:
+    """A name for `path`, in a folder under `public` that no other user can write to."""
+    folder = public / f"allocator-{os.getuid()}"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if folder.lstat().st_uid != os.getuid():
+        raise PermissionError(f"{folder} belongs to another user")
+    return folder / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
+
+
 def write_whole(path: Path, data: bytes) -> None:
+    with replacing(path) as file:
+        file.write(data)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
     """Readers, and whoever comes after a crash, see the old contents or the new."""
     temporary = path.with_name(f"{path.name}.{os.getpid()}.tmp")
     try:
         with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(data)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def flush(paths: Iterable[Path]) -> None:
+    """Put files or folders, whoever is writing them, beyond the reach of a power cut."""
+    for path in paths:
+        with suppress(FileNotFoundError):
+            file = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(file)
+            finally:
+                os.close(file)

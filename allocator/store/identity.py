@@ -5,21 +5,34 @@ import secrets
 from allocator.core.errors import Unavailable
 from allocator.store import keys
 from allocator.store.client import Client
+from allocator.store.datadir import newer_format
 from allocator.store.scripts import Script
 
 _FOUND = Script("found", guarded=False)
+# Ids that no node has, held while data goes back in, so that none sees the store before it is all there.
+RESETTING, RESTORING = f"{keys.FORMAT}:~resetting", f"{keys.FORMAT}:~restoring"
+
+
+def is_interim(store: str) -> bool:
+    return "~" in store
 
 
 async def held(client: Client) -> str | None:
     store: bytes | None = await client.call("GET", keys.shared("store"))
-    if store and not store.startswith(b"%d:" % keys.FORMAT):
-        raise Unavailable("Redis holds data in a newer format: upgrade allocator.", "newer_format")
-    return store.decode() if store else None
+    return check_format(store.decode(), "The data in Redis") if store else None
+
+
+def check_format(store: str, what: object) -> str:
+    if not store.startswith(f"{keys.FORMAT}:"):
+        raise newer_format(what)
+    return store
 
 
 async def join(client: Client) -> str:
     """The id that Redis holds, or a new one if it is empty. Any number of processes may do this at once."""
     if store := await held(client):
+        if is_interim(store):
+            raise Unavailable("Redis is being restored or reset.", "not_ready")
         return store
     proposed = f"{keys.FORMAT}:{secrets.token_hex(8)}"
     agreed: bytes = await client.run(_FOUND, keys.shared("founding"), proposed)
@@ -29,6 +42,6 @@ async def join(client: Client) -> str:
     return agreed.decode()
 
 
-async def stamp(client: Client, store: str, shards: range) -> None:
+async def stamp(client: Client, store: str, shards: range = range(keys.SHARDS)[::-1]) -> None:
     for shard in shards:
         await client.call("SET", f"{keys.PREFIXES[shard]}store", store, route=shard)

@@ -14,9 +14,12 @@ import zlib
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import msgspec
+
+from allocator.store.datadir import stand_in
 
 HEADER = b"allocator journal 1\n"
 FRAME_HEAD = struct.Struct("<II")
@@ -25,6 +28,8 @@ SUFFIX = ".journal"
 _SEGMENT_BYTES = 16 << 20
 _HELD_BYTES = 32 << 20
 _RETRY_SECONDS = 0.25
+_SPILL_BYTES = 48 << 20  # a container's shared memory is 64 MB by default
+_SPILL_SECONDS = 5.0
 _log = logging.getLogger(__name__)
 
 
@@ -46,8 +51,20 @@ def journal_bytes(folder: Path) -> int:
     return total
 
 
+@cache
+def spill_folder(folder: Path) -> Path | None:
+    """Where segments go while the disk takes none: shared memory, if any, for it outlives a process."""
+    with suppress(OSError):
+        return stand_in(folder, Path("/dev/shm"))
+    return None
+
+
+class _AtLimit(OSError):
+    pass
+
+
 class Journal:
-    """When the disk or the journal's limit is reached, frames wait in memory; past that they are counted."""
+    """What no segment can take waits in this process's memory; past that it is counted as lost."""
 
     def __init__(self, folder: Path, limit: int) -> None:
         self.writer = secrets.token_hex(6)
@@ -55,13 +72,15 @@ class Journal:
         self.lost = 0
         self._folder = folder
         self._limit = limit
-        self._segment_bytes = min(_SEGMENT_BYTES, limit // 16)
+        self._segment_bytes = 0
         self._segments = 0
         self._file: int | None = None
         self._size = 0
         self._waiting: deque[tuple[bytes, int]] = deque()
         self._waiting_bytes = 0
         self._retry_at = 0.0
+        self._spill: Path | None = None  # set while it is in use
+        self._disk_again_at = 0.0
         self._encode = msgspec.msgpack.Encoder().encode
 
     def append(self, frame: Frame) -> None:
@@ -75,6 +94,9 @@ class Journal:
     def retry(self) -> None:
         if time.monotonic() < self._retry_at:
             return
+        if self._spill and time.monotonic() > self._disk_again_at:
+            self._spill = None
+            self._seal()
         while self._waiting and self._write(self._waiting[0][0]):
             data, answers = self._waiting.popleft()
             self._waiting_bytes -= len(data)
@@ -103,28 +125,40 @@ class Journal:
                 os.ftruncate(self._file, self._size)
                 raise OSError("the disk is full")
         except OSError as error:
-            if not self._waiting:
-                _log.error("The journal cannot be written (%s): holding answers in memory.", error)
-            self._retry_at = time.monotonic() + _RETRY_SECONDS
             # Once drained, a finished segment can be deleted, which may be what frees the disk.
             self._seal()
-            return False
+            return self._write_elsewhere(data, error)
         self._size += len(data)
         return True
 
+    def _write_elsewhere(self, data: bytes, error: OSError) -> bool:
+        now = time.monotonic()
+        if not self._spill and not isinstance(error, _AtLimit) and (spill := spill_folder(self._folder)):
+            if not self._waiting and now > self._disk_again_at + _SPILL_SECONDS:
+                _log.error("The journal cannot be written (%s): using %s meanwhile.", error, spill)
+            self._spill, self._disk_again_at = spill, now + _SPILL_SECONDS
+            return self._write(data)
+        if not self._waiting:
+            _log.error("The journal cannot be written (%s): holding answers in memory.", error)
+        self._spill, self._retry_at = None, now + _RETRY_SECONDS
+        return False
+
     def _open(self) -> int:
         self._seal()
-        self._folder.mkdir(exist_ok=True)
-        if journal_bytes(self._folder) >= self._limit:
-            raise OSError(f"it has reached its limit of {self._limit} bytes")
+        folder = self._spill or self._folder
+        limit = min(_SPILL_BYTES, self._limit) if self._spill else self._limit
+        folder.mkdir(exist_ok=True)
+        if journal_bytes(folder) >= limit:
+            raise _AtLimit(f"it has reached its limit of {limit} bytes")
+        self._segment_bytes = min(_SEGMENT_BYTES, limit // (64 if self._spill else 16))
         self._segments += 1
-        unnamed = self._folder / f"{self.writer}.new"
+        unnamed = folder / f"{self.writer}.new"
         file = os.open(unnamed, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
         try:
             fcntl.flock(file, fcntl.LOCK_EX)
             if os.write(file, HEADER) != len(HEADER):
                 raise OSError("the disk is full")
-            unnamed.rename(self._folder / f"{self.writer}-{self._segments:08d}{SUFFIX}")
+            unnamed.rename(folder / f"{self.writer}-{self._segments:08d}{SUFFIX}")
         except OSError:
             os.close(file)
             unnamed.unlink(missing_ok=True)

@@ -6,6 +6,7 @@ import secrets
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -17,6 +18,14 @@ _RESERVED_BYTES = 64 << 10
 class Reading(msgspec.Struct, array_like=True):
     counters: dict[Series, float]
     gauges: dict[Series, float]
+
+
+class _Gauges(msgspec.Struct, array_like=True):
+    counters: msgspec.Raw
+    gauges: dict[Series, float]
+
+
+_Shape = TypeVar("_Shape", Reading, _Gauges)
 
 
 class Meter:
@@ -46,29 +55,42 @@ class Meter:
                 fcntl.flock(file, fcntl.LOCK_UN)
 
     def _open(self) -> tuple[int, int]:
-        with self._path.open("wb") as file:
-            file.write(bytes(_RESERVED_BYTES))
-        alive = os.open(self._path.with_suffix(".alive"), os.O_WRONLY | os.O_CREAT, 0o600)
+        self._path.touch()
+        self._path.with_suffix(".alive").touch()
+        file, alive = (os.open(path, os.O_WRONLY) for path in (self._path, self._path.with_suffix(".alive")))
         fcntl.flock(alive, fcntl.LOCK_EX)
-        return os.open(self._path, os.O_WRONLY), alive
+        # On a disk that is already full, whatever room it can get will do.
+        with suppress(OSError):
+            os.write(file, bytes(_RESERVED_BYTES))
+        return file, alive
 
 
 def read_meters(folder: Path) -> Reading:
     """A dead process's counters still count, so that totals never fall; its gauges do not."""
     counters: Counter[Series] = Counter()
-    gauges: Counter[Series] = Counter()
     for path in folder.glob("*.meter"):
-        with path.open("rb") as file, suppress(msgspec.DecodeError):
-            fcntl.flock(file, fcntl.LOCK_SH)
-            reading = msgspec.msgpack.decode(file.read(int.from_bytes(file.read(4))), type=Reading)
+        if reading := _read(path, Reading):
             counters.update(reading.counters)
-            if _alive(path):
-                gauges.update(reading.gauges)
-    return Reading(dict(counters), dict(gauges))
+    return Reading(dict(counters), read_gauges(folder))
+
+
+def read_gauges(folder: Path) -> dict[Series, float]:
+    gauges: Counter[Series] = Counter()
+    for path in folder.glob("*.alive"):
+        if _alive(path) and (reading := _read(path.with_suffix(".meter"), _Gauges)):
+            gauges.update(reading.gauges)
+    return dict(gauges)
+
+
+def _read(path: Path, shape: type[_Shape]) -> _Shape | None:
+    with path.open("rb") as file, suppress(msgspec.DecodeError):
+        fcntl.flock(file, fcntl.LOCK_SH)
+        return msgspec.msgpack.decode(file.read(int.from_bytes(file.read(4))), type=shape)
+    return None
 
 
 def _alive(path: Path) -> bool:
-    with path.with_suffix(".alive").open("rb") as file:
+    with path.open("rb") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -40,8 +40,8 @@ class Presence:
         self.nodes = Roll(client, "nodes")  # each node, with the time up to which its answers are in Redis
         self.duties = Roll(client, "duties")  # the updater, after each full pass
 
-    async def hold(self, lease: str, holder: str, seconds: float) -> bool:
-        return bool(await self._client.run(_LEASE, lease, holder, round(seconds * 1000)))
+    async def hold(self, lease: str, holder: str, seconds: float, route: int = 0) -> bool:
+        return bool(await self._client.run(_LEASE, lease, holder, round(seconds * 1000), route=route))
 
     async def check_writable(self) -> None:
         for route in range(await self._client.routes()):

@@ -2,15 +2,20 @@
 
 import fcntl
 import os
+import re
 import zlib
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import msgspec
 
-from allocator.store.journal import FRAME_HEAD, HEADER, SUFFIX, Frame
+from allocator.store.datadir import newer_format
+from allocator.store.journal import FRAME_HEAD, HEADER, SUFFIX, Frame, spill_folder
 
-_READ_BYTES = 1 << 20
+_READ_BYTES = 192 << 10
+# How every frame's body begins: an array, then a 64-bit time.
+_BODY = re.compile(rb"[\x90-\x9f]\xcf\x00\x00")
 _decode = msgspec.msgpack.Decoder(Frame).decode
 
 
@@ -34,14 +39,11 @@ class Stretch(NamedTuple):
     damaged: int  # records that were passed over
 
 
-class UnknownFormat(OSError):
-    pass
-
-
 def list_segments(folder: Path) -> list[Segment]:
     segments = []
-    for path in sorted(folder.glob(f"*{SUFFIX}")):
-        with path.open("rb", buffering=0) as file:
+    paths = (path for place in (folder, spill_folder(folder)) if place for path in place.glob(f"*{SUFFIX}"))
+    for path in sorted(paths, key=lambda path: path.name):
+        with suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 finished = True
@@ -52,31 +54,52 @@ def list_segments(folder: Path) -> list[Segment]:
 
 
 def read_stretch(segment: Segment, start: int) -> Stretch:
-    """The whole frames that follow `start`, about a megabyte of them at most."""
+    """The whole frames that follow `start`, as many as take about a millisecond to read."""
     with segment.path.open("rb") as file:
-        if start == 0:
-            header = file.read(len(HEADER))
-            if header != HEADER and header.startswith(HEADER[:-2]) and len(header) == len(HEADER):
-                raise UnknownFormat(f"{segment.path.name} is in a newer format: upgrade allocator")
-            start = len(header)
+        start = start or _after_header(file)
         file.seek(start)
         frames: list[Frame] = []
         at, damaged = start, 0
         while at < min(segment.size, start + _READ_BYTES):
-            head = file.read(FRAME_HEAD.size)
-            length, checksum = FRAME_HEAD.unpack(head.ljust(FRAME_HEAD.size, b"\xff"))
-            end = at + FRAME_HEAD.size + length
-            if not length or end > segment.size:
-                # Still being written; or torn by a crash, and then it was never answered.
-                return (
-                    Stretch(frames, segment.size, damaged + 1)
-                    if segment.finished
-                    else Stretch(frames, at, damaged)
-                )
-            body = file.read(length)
-            if zlib.crc32(body) == checksum:
+            if body := _whole_body(file, segment.size - at):
                 frames.append(_decode(body))
+                at += FRAME_HEAD.size + len(body)
+            elif following := _next_frame(file, at, segment.size):
+                at, damaged = file.seek(following), damaged + 1
+            elif segment.finished:
+                # Torn by a crash, and so never answered.
+                return Stretch(frames, segment.size, damaged + 1)
             else:
-                damaged += 1
-            at = end
+                break  # still being written
         return Stretch(frames, at, damaged)
+
+
+def check_formats(folder: Path) -> None:
+    for segment in list_segments(folder):
+        with segment.path.open("rb") as file:
+            _after_header(file)
+
+
+def _after_header(file: BinaryIO) -> int:
+    header = file.read(len(HEADER))
+    if header != HEADER and re.fullmatch(rb"allocator journal \d[\d\n]", header):
+        raise newer_format(file.name)
+    return len(header)
+
+
+def _whole_body(file: BinaryIO, room: int) -> bytes | None:
+    length, checksum = FRAME_HEAD.unpack(file.read(FRAME_HEAD.size).ljust(FRAME_HEAD.size, b"\xff"))
+    if FRAME_HEAD.size + length > room:
+        return None
+    body = file.read(length)
+    return body if zlib.crc32(body) == checksum else None
+
+
+def _next_frame(file: BinaryIO, damaged: int, size: int) -> int | None:
+    """A power cut can leave a hole, and what follows it is still good."""
+    file.seek(damaged)
+    for match in _BODY.finditer(file.read(size - damaged), FRAME_HEAD.size + 1):
+        at = file.seek(damaged + match.start() - FRAME_HEAD.size)
+        if _whole_body(file, size - at):
+            return at
+    return None

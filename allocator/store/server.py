@@ -6,16 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from redis.asyncio.connection import AbstractConnection, Connection
-from redis.exceptions import NoScriptError, RedisError, ResponseError
+from redis.exceptions import NoScriptError, ReadOnlyError, RedisError, ResponseError
 
 from allocator.store.scripts import Script
 
 Argument = bytes | str | int | float
 
-_IDLE_CONNECTIONS = 8
+_IDLE_CONNECTIONS = 24
 _REPLICA_WAIT_MS = 500
 _REPLICA_SEARCH_MS = 50
-_REPLICA_SEARCH_SECONDS = 10.0
 _REPLICA_MISSED_SECONDS = 15.0
 
 
@@ -31,14 +30,17 @@ class Server:
             "protocol": 2,
             "socket_timeout": None,
             "retry_on_timeout": False,
+            "driver_info": None,
         }
         for pooled in ("decode_responses", "max_connections", "timeout", "health_check_interval"):
             self._options.pop(pooled, None)
         self._connection_class = self._options.pop("connection_class", Connection)
         self._idle: list[AbstractConnection] = []
-        self._replicated = False
+        # This also checks the options. TLS connections share certificates for as long as one of them exists,
+        # and reading those again for each attempt during an outage would hold up every answer.
+        self._last_closed: AbstractConnection = self._connection_class(**self._options)
+        self._replicas: int | None = None
         self._missed_since = 0.0
-        self._searched_at = 0.0
 
     async def call(self, *command: Argument) -> Any:
         connection = await self._connection()
@@ -54,9 +56,14 @@ class Server:
                 reply = await _ask(connection, ("EVALSHA", script.sha, *arguments))
             except NoScriptError:
                 reply = await _ask(connection, ("EVAL", script.source, *arguments))
-            if replicate:
-                await self._await_replica(connection)
+            if replicate and self._replicas != 0:
+                await self._await_replicas(connection)
             return reply
+        except ReadOnlyError:
+            # Demoted. Its host name may lead to the new primary by now, as a managed Redis's does.
+            await connection.disconnect(nowait=True)
+            await self.close()
+            raise
         finally:
             await self._release(connection)
 
@@ -64,27 +71,34 @@ class Server:
         while self._idle:
             await self._idle.pop().disconnect(nowait=True)
 
-    async def _await_replica(self, connection: AbstractConnection) -> None:
-        """WAIT covers only its own connection's writes, and is the one way to find a replica that any ACL
-        user has. A primary that has lost its replica may be about to be demoted, so for a while its writes
-        are not acknowledged; after that it is taken to be alone."""
-        now = time.monotonic()
-        if not self._replicated:
-            if now - self._searched_at < _REPLICA_SEARCH_SECONDS:
-                return
-            self._searched_at = now
+    async def count_replicas(self) -> None:
+        """Notice replicas that have come or gone, so that no write has to."""
+        connection = await self._connection()
         try:
-            wait = _REPLICA_WAIT_MS if self._replicated else _REPLICA_SEARCH_MS
-            replicas = await _ask(connection, ("WAIT", 1, wait))
-        except ResponseError:
-            replicas = 0
-        if replicas:
-            self._replicated, self._missed_since = True, 0.0
-        elif self._replicated:
-            self._missed_since = self._missed_since or now
-            self._replicated = now - self._missed_since < _REPLICA_MISSED_SECONDS
-            if self._replicated:
-                raise Unreplicated("no replica confirmed the write")
+            self._heard_from(await _wait(connection, (self._replicas or 0) + 1, _REPLICA_SEARCH_MS))
+        finally:
+            await self._release(connection)
+
+    def forget_replicas(self) -> None:
+        self._replicas, self._missed_since = None, 0.0
+
+    async def _await_replicas(self, connection: AbstractConnection) -> None:
+        """Every replica must have the write: one that has gone silent may be the next primary."""
+        if self._replicas is None:
+            replicas = await _wait(connection, 1, _REPLICA_SEARCH_MS)
+        else:
+            replicas = await _wait(connection, self._replicas, _REPLICA_WAIT_MS)
+        if not self._heard_from(replicas):
+            raise Unreplicated("a replica did not confirm the write")
+
+    def _heard_from(self, replicas: int) -> bool:
+        """Whether that is all of them. One that stays away for longer than a failover takes is given up."""
+        if replicas < (self._replicas or 0):
+            self._missed_since = self._missed_since or time.monotonic()
+            if time.monotonic() - self._missed_since < _REPLICA_MISSED_SECONDS:
+                return False
+        self._replicas, self._missed_since = replicas, 0.0
+        return True
 
     async def _connection(self) -> AbstractConnection:
         while self._idle:
@@ -102,7 +116,18 @@ class Server:
         if connection.is_connected and len(self._idle) < _IDLE_CONNECTIONS:
             self._idle.append(connection)
         else:
+            self._last_closed = connection
             await connection.disconnect(nowait=True)
+
+
+async def _wait(connection: AbstractConnection, replicas: int, milliseconds: int) -> int:
+    """How many replicas have this connection's writes. Unlike INFO, WAIT needs no dangerous rights."""
+    try:
+        return int(await _ask(connection, ("WAIT", replicas, milliseconds)))
+    except ResponseError as error:
+        if str(error).startswith("UNBLOCKED") or "with replica instances" in str(error):
+            raise Unreplicated("the primary has been demoted") from error
+        return 0  # denied, or not offered
 
 
 async def _ask(connection: AbstractConnection, command: Sequence[Argument]) -> Any:

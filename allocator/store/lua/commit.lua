@@ -2,6 +2,7 @@
 -- The trim comes first: a full Redis allows it, and then lets the script finish.
 -- ARGV: the last batch archived before, the file's last batch, their bytes, the file's description, and the
 -- archive's id, which the first file fixes.
+if held_still() then return redis.error_reply(STILL) end
 local state = HERE .. 'log:state'
 if (call('HGET', state, 'archived') or '0') ~= ARGV[2] then return 0 end
 if (call('HGET', state, 'archive') or ARGV[6]) ~= ARGV[6] then return 0 end

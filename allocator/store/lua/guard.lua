@@ -16,3 +16,9 @@ local function whole(number)
   return string.format('%.0f', number)
 end
 
+-- While a backup reads the ledger and the log, the scripts that would change them refuse.
+local STILL = 'STILL a backup is being taken'
+local function held_still()
+  return call('EXISTS', HERE .. 'lease:backup') == 1
+end
+
