@@ -1,7 +1,6 @@
 """What the updater does with a phase's evidence. Pure: each rule gives a change, or None."""
 
 import re
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,11 +14,6 @@ from allocator.stats.sums import Evidence
 _MORE_HARM = 1.5
 _WEIGHT_CHANGE = 1e-3
 _COUNT_SO_FAR = re.compile(r" \([^()]*\)$")
-
-
-class RampWait(NamedTuple):
-    stage: float  # the next
-    until: int  # the end of the hold
 
 
 def guard(experiment: Experiment, health: Health, now: int) -> Change | None:
@@ -40,12 +34,7 @@ def guard(experiment: Experiment, health: Health, now: int) -> Change | None:
     return Change(changed, "pause", f"Paused by a guardrail. {reason}")
 
 
-def ramp_wait(experiment: Experiment) -> RampWait | None:
-    ends_at, stage = experiment.hold_ends_at, experiment.next_stage
-    return RampWait(stage, ends_at) if stage and ends_at else None
-
-
-def waiting_for(experiment: Experiment, health: Health, now: int = 0) -> list[str]:
+def waiting_for(experiment: Experiment, health: Health) -> list[str]:
     """What a ramp lacks for its next step, time aside."""
     if experiment.next_stage is None:
         return []
