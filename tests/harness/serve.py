@@ -50,7 +50,7 @@ class Serve(Api):
             )
         self._groups.append(self.process.pid)
         if wait:
-            eventually(self._ready, 60)
+            eventually(self.ready, 60)
         return self
 
     def stop(self):
@@ -73,10 +73,17 @@ class Serve(Api):
                     found.append(child)
         return found
 
+    def command(self, *arguments):
+        """Run `allocator` with this node's settings, as an operator on its machine would."""
+        command = [ALLOCATOR, *map(str, arguments)]
+        return subprocess.run(
+            command, env=environment(**self.settings), capture_output=True, text=True, timeout=120
+        )
+
     def output(self):
         return self.log_file.read_text()
 
-    def _ready(self):
+    def ready(self):
         if self.process.poll() is not None:
             raise RuntimeError(f"serve ended:\n{self.output()}")
         try:

@@ -1,0 +1,1 @@
+"""The fault run: real traffic, a fault, then the store held against what the clients were told."""

@@ -1,0 +1,51 @@
+"""`python -m loadtest.faults [names]`: each fault under traffic, on fresh servers.
+
+The `s3_` faults need SeaweedFS's `weed` on PATH or in TEST_WEED, and the `disk_full` ones the right to mount.
+"""
+
+import argparse
+import shutil
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+
+from loadtest.faults import failovers, outages, processes, storage  # noqa: F401 (they register themselves)
+from loadtest.faults.rig import FAULTS, Rig
+
+_LONGEST_WAIT = 0.25
+_COLUMNS = ("answers", "events", "fallback", "cut", "unlogged", "redrawn", "wait ms")
+
+
+def run(name, amount):
+    shape, inject = FAULTS[name]
+    folder = Path(tempfile.mkdtemp(prefix=f"{name}-"))
+    try:
+        with Rig(folder, amount) as rig:
+            shape(rig)
+            result = rig.trial(inject)
+    except Exception:
+        traceback.print_exc()
+        print(f"{name:30} FAILED: its servers' files are in {folder}", flush=True)
+        return False
+    shutil.rmtree(folder)
+    passed = result.longest_wait <= _LONGEST_WAIT and all(taken <= 1 for taken in rig.timings.values())
+    figures = "".join(f"{figure:10,.0f}" for figure in (*result[:-1], 1000 * result.longest_wait))
+    notes = "".join(f"; {taken:.2f} s for {what}" for what, taken in rig.timings.items())
+    print(f"{name:30}{figures}  {'ok' if passed else 'TOO SLOW'}{notes}", flush=True)
+    return passed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, epilog=f"Faults: {', '.join(FAULTS)}.")
+    parser.add_argument("names", nargs="*", help="default: all")
+    parser.add_argument("--amount", type=int, default=2_000, help="answers before, during and after a fault")
+    options = parser.parse_args()
+    if unknown := [name for name in options.names if name not in FAULTS]:
+        parser.error(f"no fault is named {unknown[0]}; --help lists them")
+    print(f"{'fault':30}{''.join(f'{column:>10}' for column in _COLUMNS)}", flush=True)
+    failed = [name for name in options.names or FAULTS if not run(name, options.amount)]
+    sys.exit(f"Failed: {', '.join(failed)}." if failed else 0)
+
+
+main()

@@ -1,0 +1,178 @@
+"""Nodes and their Redis, in each shape that is supported, and a trial of one fault on them."""
+
+import subprocess
+import time
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from loadtest.faults import audit
+from loadtest.faults.traffic import Traffic
+from tests.harness.redis import RedisServer, certificates
+from tests.harness.s3 import S3Server
+from tests.harness.serve import Serve
+from tests.harness.topologies import Cluster, Sentinels, signed_in, user
+from tests.harness.waiting import eventually
+
+FAULTS = {}  # by name, the shape that it needs and the fault
+
+
+class Result(NamedTuple):
+    answers: int
+    events: int
+    fallbacks: int
+    cut: int
+    unlogged: int
+    redrawn: int
+    longest_wait: float
+
+
+def fault(shape):
+    def register(function):
+        FAULTS[function.__name__] = shape, function
+        return function
+
+    return register
+
+
+class Rig:
+    """Faults wait on conditions only. `amount` is how many answers make one stretch of traffic."""
+
+    def __init__(self, folder, amount):
+        self.folder, self.amount = folder, amount
+        self.nodes, self.redis, self.archive = [], None, (folder / "archive").as_uri()
+        self.stack = ExitStack()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stack.close()
+
+    @property
+    def node(self):
+        return self.nodes[0]
+
+    def add_node(self, **settings):
+        settings = {"archive": self.archive, "archive_every": "1s", **settings}
+        self.nodes.append(self.stack.enter_context(Serve(self.folder / f"node{len(self.nodes)}", **settings)))
+
+    def trial(self, inject):
+        self.excuses, self.traffic = audit.Excuses(), Traffic(self.nodes)
+        self.timings = {}  # seconds, by what must take at most one
+        with self.traffic as traffic:
+            self.working()
+            inject(self)
+            self.working()
+            traffic.stop_asking()
+            eventually(lambda: not traffic.unsent and not traffic.posting, 60)
+        longest_wait = audit.check_answers(traffic, self.excuses)
+        unlogged, redrawn = eventually(lambda: audit.check_store(self.nodes[-1], traffic, self.excuses))
+        eventually(lambda: audit.check_archive(self.archive))
+        for node in self.nodes:
+            assert "Traceback" not in node.output(), node.output()
+        for key in traffic.keys.values():
+            self.node.do(key, "stop")
+        cut = sum(one.cause.startswith("cut") for one in traffic.broken)
+        counts = (len(traffic.told), len(traffic.events), traffic.counts["fallback"], cut)
+        return Result(*counts, unlogged, redrawn, longest_wait)
+
+    def expect(self, outcome, count=1):
+        """Wait for more answers with this reason, or more posts of events with this status."""
+        counts = self.traffic.counts
+        target = counts[outcome] + count
+
+        def seen():
+            assert counts[outcome] >= target, f"too few of {outcome} in {counts}"
+
+        eventually(seen, 90)
+
+    def answering(self):
+        self.expect("split", self.amount // 2)
+
+    def working(self):
+        self.expect(200, 2)
+        self.expect("bandit", self.amount // 2)
+
+    def degraded(self):
+        """Splits go on, bandits fall back, and events are turned away."""
+        self.expect(503)
+        self.expect("fallback")
+        self.answering()
+
+    def reports(self, phrase, node=None):
+        def reported():
+            problems = (node or self.node).status()["problems"]
+            assert any(phrase in problem for problem in problems), problems
+
+        eventually(reported)
+
+    def healthy(self):
+        def no_problems():
+            for node in self.nodes:
+                assert node.status()["problems"] == []
+
+        eventually(no_problems)
+
+    @contextmanager
+    def excusing(self, *kinds):
+        span = [time.monotonic() - 1, None]
+        for kind in kinds:
+            getattr(self.excuses, kind).append(span)
+        yield
+        self.answering()
+        span[1] = time.monotonic()
+
+
+def private(rig):
+    """One node with its own Redis, as `allocator serve` gives by default."""
+    rig.add_node()
+
+
+def external(rig, **settings):
+    """One node, on a Redis that speaks only TLS, as a user with the least rights."""
+    tls = certificates(rig.folder / "tls")
+    rig.redis = rig.stack.enter_context(RedisServer(rig.folder / "redis", *user("app", "secret"), tls=tls))
+    rig.add_node(redis_url=signed_in(rig.redis.url, "app", "secret"), **settings)
+
+
+def cramped(rig):
+    external(rig, journal_limit="1MiB", stream_limit="64KiB")
+
+
+def two_nodes(rig):
+    """Each is a user of its own, so that one can be cut off."""
+    users = (*user("first", "secret"), *user("second", "secret"))
+    rig.redis = rig.stack.enter_context(RedisServer(rig.folder / "redis", *users))
+    for name in ("first", "second"):
+        rig.add_node(redis_url=signed_in(rig.redis.url, name, "secret"), workers=1)
+
+
+def sentinel(rig):
+    rig.redis = rig.stack.enter_context(Sentinels(rig.folder / "redis", certificates(rig.folder / "tls")))
+    for _ in range(2):
+        rig.add_node(redis_url=rig.redis.url, workers=1)
+
+
+def cluster(rig):
+    rig.redis = rig.stack.enter_context(Cluster(rig.folder / "redis", tls=certificates(rig.folder / "tls")))
+    for _ in range(2):
+        rig.add_node(redis_url=rig.redis.url, workers=1)
+
+
+def s3(rig):
+    rig.s3 = rig.stack.enter_context(S3Server(rig.folder / "s3"))
+    rig.archive = rig.s3.uri
+    two_nodes(rig)
+
+
+def small_disk(rig, shape=external):
+    """The node's data directory is a file system of its own. It needs the right to mount one."""
+    rig.disk = rig.folder / "node0" / "data"
+    rig.disk.mkdir(parents=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", rig.disk], check=True)
+    rig.stack.callback(subprocess.run, ["umount", "--lazy", rig.disk], check=True)
+    shape(rig)
+
+
+def small_private_disk(rig):
+    small_disk(rig, private)
