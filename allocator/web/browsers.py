@@ -17,6 +17,13 @@ from allocator.web.errors import error_response
 _DOORS: dict[str, Role] = {"assign": "assign", "ofrep": "assign", "events": "events", "v1": "events"}
 _LOCAL_PAGE = re.compile(rb"https?://(([a-z0-9-]+\.)*localhost|127(\.[0-9]{1,3}){3}|\[::1\])(:[0-9]+)?")
 _PREFLIGHT_SECONDS = 7_200  # the longest that Chromium keeps one
+_EXPOSED = ("ETag", "Retry-After")
+# What the middleware adds to an answer when the request has an Origin, for the fast lane to add too.
+SHARED_HEAD = (
+    "access-control-allow-origin: *\r\n"
+    f"access-control-expose-headers: {', '.join(_EXPOSED)}\r\n"
+    "vary: Origin\r\n"
+).encode()
 
 
 class Browsers:
@@ -28,7 +35,7 @@ class Browsers:
             allow_methods=["GET", "POST"],
             allow_headers=["*"],
             allow_private_network=True,
-            expose_headers=["ETag", "Retry-After"],
+            expose_headers=_EXPOSED,
             max_age=_PREFLIGHT_SECONDS,
         )
 
@@ -36,7 +43,7 @@ class Browsers:
         app = self._app
         if scope["type"] == "http" and (role := _DOORS.get(scope["path"][1:].partition("/")[0])):
             headers = dict(scope["headers"])
-            if role in scope["state"]["context"].tokens.open and _is_foreign(headers):
+            if role in scope["state"]["context"].tokens.open and is_foreign(headers):
                 detail = (
                     f"Only this machine's pages may call an open door: set ALLOCATOR_{role.upper()}_TOKEN."
                 )
@@ -46,7 +53,8 @@ class Browsers:
         await app(scope, receive, send)
 
 
-def _is_foreign(headers: dict[bytes, bytes]) -> bool:
+def is_foreign(headers: dict[bytes, bytes]) -> bool:
+    """Whether another machine's page sent these headers, whose names are in lower case."""
     if b"origin" in headers:
         return not _LOCAL_PAGE.fullmatch(headers[b"origin"])
     # An image or a frame names no origin. A link that someone followed is their own request.

@@ -11,6 +11,7 @@ from prometheus_client.utils import floatToGoString
 
 from allocator.service.node import Node
 from allocator.service.recorder import LATENCY_BUCKETS
+from allocator.service.settings import Settings
 from allocator.service.status import EVENT_OUTCOMES, Status, status
 from allocator.store.meters import Reading, read_meters
 from allocator.web.context import Here
@@ -34,7 +35,7 @@ class _Scrape(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from _counted(read_meters(self._node.data.run))
-        yield from _store(self._status)
+        yield from _store(self._status, self._node.settings)
         yield from self._experiments()
 
     def _experiments(self) -> Iterator[Metric]:
@@ -87,17 +88,22 @@ def _counted(reading: Reading) -> Iterator[Metric]:
     )
 
 
-def _store(found: Status) -> Iterator[Metric]:
+def _store(found: Status, settings: Settings) -> Iterator[Metric]:
     for name, text, value in (
         ("redis_up", "1 while Redis answers and takes writes.", found.redis_up),
         ("store_lost", "1 while Redis lacks this node's data.", found.store_lost),
         ("updater_age_seconds", "Time since the updater's last pass.", found.updater_age_seconds),
         ("stream_bytes", "Bytes of the log in Redis, waiting for the archive.", found.stream_bytes),
         ("inbox_events", "Events that wait to be counted, or for an enrolment.", found.inbox_events),
+        ("stream_limit_bytes", "The most that the log may take in Redis.", settings.stream_limit),
+        ("journal_limit_bytes", "The most that the journal may take.", settings.journal_limit),
+        ("journal_spilling", "1 while the journal is in shared memory.", found.journal_spilling),
+        ("local_pauses", "Experiments that only this node has paused.", len(found.local_pauses)),
     ):
         yield _gauge(name, text, [] if value is None else [((), float(value))])
     lags = (((node.id,), node.lag_seconds) for node in found.nodes)
-    yield _gauge("node_lag_seconds", "How far Redis is behind a node's answers.", lags, "node")
+    # Not `node`, which Kubernetes scrape configurations give to the machine.
+    yield _gauge("node_lag_seconds", "How far Redis is behind a node's answers.", lags, "node_id")
 
 
 def _gauge(name: str, text: str, samples: Samples, *labels: str) -> Metric:

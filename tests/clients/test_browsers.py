@@ -4,11 +4,12 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from allocator.web.browsers import SHARED_HEAD
 from tests.harness.doors import ASSIGN_TOKEN, EVENTS_TOKEN, bearer, chromium
 from tests.harness.waiting import eventually
 
 FETCH = """([url, options]) => fetch(url, options).then(
-    async (response) => [response.status, await response.json()], () => "blocked")"""
+    async (response) => [response.status, await response.json().catch(() => null)], () => "blocked")"""
 
 
 @pytest.fixture(scope="module")
@@ -99,3 +100,12 @@ def test_open_doors_answer_only_pages_from_this_machine(node, visit, event):
 )
 def test_a_page_is_from_this_machine_only_by_its_whole_host(node, origin, status):
     assert node.anonymous.post("/events", json=[], headers={"Origin": origin}).status_code == status
+
+
+def test_the_fast_lanes_copy_of_the_headers_is_what_the_routes_send(node):
+    plain, shared = (
+        set(node.anonymous.post("/events", json=[], headers=headers).headers.items())
+        for headers in ({}, {"Origin": "http://localhost"})
+    )
+    added = {f"{name}: {value}" for name, value in shared - plain if name != "date"}
+    assert added == set(SHARED_HEAD.decode().splitlines())
