@@ -95,6 +95,8 @@ class Claims:
             for question, outcome in answers:
                 self._answer(question, outcome)
             self._recorder.flush(since)
+            # Requests that came while these were being answered can still share the next round trip.
+            await asyncio.sleep(0)
         while route.down and not await self._probe(number):
             await asyncio.sleep(_PROBE_SECONDS)
         route.task, route.down = None, False

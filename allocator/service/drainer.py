@@ -9,7 +9,7 @@ from allocator.core.experiment import Experiment
 from allocator.service import clock
 from allocator.service.node import Node
 from allocator.store.batches import Answers
-from allocator.store.meters import read_meters
+from allocator.store.meters import read_gauges
 from allocator.store.segments import Segment, list_segments, read_stretch
 
 # A failover can take back what Redis acknowledged. A drained segment stays this long, to be drained again.
@@ -90,7 +90,7 @@ class Drainer:
 
     def _answers_held(self) -> bool:
         """Whether a worker has answers in memory that it could not write, whose users' events must wait."""
-        return bool(read_meters(self._node.data.run).gauges.get(("journal_held_answers",)))
+        return bool(read_gauges(self._node.data.run).get(("journal_held_answers",)))
 
     def _give_way(self) -> None:
         """Let a worker that is waiting for this core have it, unless the journals are getting away."""

@@ -5,6 +5,7 @@ ones too, has drained its journals past the event's time and the allowance for c
 """
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from allocator.store.inbox import ROW, Batch, Queue
 from allocator.store.ledger import DUPLICATE, EVENT, MATCHED, UNMATCHED, Measure, Rows
 
 _EVENTS_AT_ONCE = 10_000
+_ROWS_AT_ONCE = 100_000  # an event is a row for every metric that listens to it
+_IDS = ("user", "anonymous")
 _FIRST_WAIT_MS = CLOCK_SKEW // 2
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _SHARD = np.uint64(15)
@@ -56,9 +59,9 @@ class Folder:
         searches = _searches(self._node.snapshot.view(Targets), batch)
         found = np.zeros((3, len(events)), bool)  # by status
         # Each experiment credits user_id if it can, else anonymous_id. The skew can reach the next period.
-        for field in ("user", "anonymous"):
-            for shift in (0, CLOCK_SKEW):
-                await self._look(searches, events, field, shift, found)
+        at_once = max(_ROWS_AT_ONCE // len(events), 1)
+        for start, field, shift in product(range(0, len(searches), at_once), _IDS, (0, CLOCK_SKEW)):
+            await self._look(searches[start : start + at_once], batch, field, shift, found)
 
         wanted = {}
         for search in searches:
@@ -83,22 +86,23 @@ class Folder:
         for outcome, count in tallies.items():
             self._node.meter.count("events", outcome, by=count)
 
-    async def _look(self, searches: list[_Search], events: Rows, field: str, shift: int, found: Rows) -> None:
-        now = clock.now()
+    async def _look(self, searches: list[_Search], batch: Batch, field: str, shift: int, found: Rows) -> None:
+        events, now = batch.events, clock.now()
         jobs = [
             (search, measure, rows)
             for search in searches
             for measure, rows in _by_book(search, events, field, shift)
             if not 0 < measure.book.expires_at <= now
         ]
-        if not jobs:
-            return
         replies = await self._node.ledger.fold(
-            (measure, _ledger_rows(events, rows, field, measure)) for _, measure, rows in jobs
+            ((measure, _ledger_rows(events, rows, field, measure)) for _, measure, rows in jobs),
+            bool(batch.wait),
         )
         for (search, _, rows), statuses in zip(jobs, replies, strict=True):
             found[statuses, rows] = True
-            search.rows = np.setdiff1d(search.rows, rows[statuses != UNMATCHED], assume_unique=True)
+            wanted = np.ones(len(events), bool)
+            wanted[rows] = statuses == UNMATCHED
+            search.rows = search.rows[wanted[search.rows]]
 
 
 def _searches(targets: Targets, batch: Batch) -> list[_Search]:
@@ -131,10 +135,10 @@ def _by_book(search: _Search, events: Rows, field: str, shift: int) -> list[tupl
         )
         if shift:
             rows, numbers = rows[numbers != before], numbers[numbers != before]
-    metric = target.metric
+    metric, source = target.metric, "ticket" if target.per_request else "ledger"
     return [
         (
-            Measure(periods.book(number), target.position, metric.type, metric.window_ms),
+            Measure(periods.book(number), target.position, metric.type, metric.window_ms, source),
             rows[numbers == number],
         )
         for number in (np.unique(numbers).tolist() if periods.length else [0] * bool(len(rows)))

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from random import getrandbits
 from typing import Any, TypedDict
 
-import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from allocator.core import events, limits
@@ -16,9 +15,9 @@ from allocator.core.ids import digest_in, quoted, ticket_in
 from allocator.service import clock
 from allocator.service.node import Node
 from allocator.service.targets import Targets, channel
-from allocator.store.inbox import MOST_FRESH, ROW
+from allocator.store.inbox import MOST_FRESH, Delivery
 
-_pack = struct.Struct("<QqdQQQ??11s").pack  # as `ROW`
+_pack = struct.Struct("<QqdQQQ??11s").pack  # as the inbox's `ROW`
 _BETWEEN_YIELDS = 250
 _BUSY_SECONDS = 10.0
 _NOTES = 20
@@ -68,7 +67,7 @@ async def ingest(node: Node, batch: Sequence[Any]) -> Receipt:
     tallies = {"ignored": ignored.total(), "rejected": len(rejected)}
     tallies["accepted"] = len(batch) - sum(tallies.values())
     try:
-        await _store(node, b"".join(rows), now, tallies, _notes(batch, ignored, rejected, now))
+        await _store(node, Delivery(b"".join(rows), now, tallies, _notes(batch, ignored, rejected, now)))
     except Unavailable:
         # A batch that is all rejected gains nothing by a retry.
         if rows or ignored:
@@ -103,16 +102,13 @@ def _rows_by_assignment(
     raise Invalid("assignment_id is not one that this service gave out.")
 
 
-async def _store(
-    node: Node, rows: bytes, now: int, tallies: dict[str, int], notes: list[dict[str, Any]]
-) -> None:
+async def _store(node: Node, delivery: Delivery) -> None:
     async def has_room() -> bool:
         return (await node.inbox.backlog()).fresh <= MOST_FRESH
 
-    stored = np.frombuffer(rows, ROW)
-    while (status := await node.inbox.put(stored, now, tallies, notes)) != "stored":
-        patience = _BUSY_SECONDS - (clock.now() - now) / 1000
-        if status == "full" or not await clock.wait_until(has_room, patience):
+    while (status := await node.inbox.put(delivery)) != "stored":
+        patience = _BUSY_SECONDS - (clock.now() - delivery.arrival) / 1000
+        if status == "full" or patience < 0 or not await clock.wait_until(has_room, patience):
             raise Unavailable("Events are arriving faster than they can be counted: retry.", "inbox_full")
 
 

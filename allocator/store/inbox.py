@@ -1,7 +1,10 @@
 """The inbox: events that have been acknowledged and are not yet counted."""
 
+import asyncio
 import secrets
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -29,7 +32,8 @@ ROW = np.dtype(
 )
 
 _PUT, _TAKE, _FINISH = Script("inbox", "put"), Script("inbox", "take"), Script("inbox", "finish")
-_EVENTS_PER_BATCH = 10_000
+_BATCH_BYTES = 10_000 * ROW.itemsize
+_NOTES = 100
 _LOAN_MS = 3_000
 MOST_FRESH = 150_000  # about a second's work, so that what is acknowledged soon shows
 _MOST_BYTES = 256 << 20
@@ -46,6 +50,15 @@ class Batch(msgspec.Struct, array_like=True):
         return np.frombuffer(self.rows, ROW)
 
 
+class Delivery(NamedTuple):
+    """One request's events, and what became of those that are not among the rows."""
+
+    rows: bytes
+    arrival: int
+    tallies: Mapping[str, int]
+    refused: Sequence[Mapping[str, Any]]
+
+
 class Backlog(NamedTuple):
     fresh: int
     parked: int
@@ -56,17 +69,46 @@ class Backlog(NamedTuple):
 class Inbox:
     def __init__(self, client: Client) -> None:
         self._client = client
+        self._waiting: list[tuple[Delivery, asyncio.Future[str]]] = []
+        self._writer: asyncio.Task[None] | None = None
 
-    async def put(
-        self, events: Rows, arrival: int, tallies: Mapping[str, int], refused: Sequence[Mapping[str, Any]]
-    ) -> str:
-        """'stored', or with nothing stored 'busy' or 'full'."""
-        pieces = (events[at : at + _EVENTS_PER_BATCH] for at in range(0, len(events), _EVENTS_PER_BATCH))
-        batches = [part for piece in pieces for part in _named(Batch(piece.tobytes()))]
-        notes = msgspec.json.encode([msgspec.json.encode(note).decode() for note in refused])
-        limits = (MOST_FRESH, _MOST_BYTES)
+    async def put(self, delivery: Delivery) -> str:
+        """'stored', or with nothing stored 'busy' or 'full'. Calls that overlap share a round trip."""
+        status: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self._waiting.append((delivery, status))
+        self._writer = self._writer or asyncio.create_task(self._write_waiting())
+        return await status
+
+    async def _write_waiting(self) -> None:
+        while self._waiting:
+            sizes = accumulate(len(delivery.rows) for delivery, _ in self._waiting)
+            count = max(sum(size <= _BATCH_BYTES for size in sizes), 1)
+            some, self._waiting = self._waiting[:count], self._waiting[count:]
+            try:
+                result: str | Exception = await self._write([delivery for delivery, _ in some])
+            except Exception as error:
+                # Those behind would each wait out the same failure in turn.
+                result, some, self._waiting = error, some + self._waiting, []
+            for _, status in some:
+                if not status.done():
+                    status.set_result(result) if isinstance(result, str) else status.set_exception(result)
+        self._writer = None
+
+    async def _write(self, deliveries: Sequence[Delivery]) -> str:
+        rows, tallies = b"".join(one.rows for one in deliveries), Counter[str]()
+        for delivery in deliveries:
+            tallies.update(delivery.tallies)
+        pieces = (rows[at : at + _BATCH_BYTES] for at in range(0, len(rows), _BATCH_BYTES))
+        notes = [msgspec.json.encode(note).decode() for one in deliveries for note in one.refused][-_NOTES:]
         reply: bytes = await self._client.run(
-            _PUT, *limits, arrival, msgspec.json.encode(tallies), notes, *batches, replicate=True
+            _PUT,
+            MOST_FRESH,
+            _MOST_BYTES,
+            max(one.arrival for one in deliveries),
+            msgspec.json.encode(tallies),
+            msgspec.json.encode(notes),
+            *(part for piece in pieces for part in _named(Batch(piece))),
+            replicate=True,
         )
         return reply.decode()
 

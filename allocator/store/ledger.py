@@ -39,7 +39,7 @@ _FOLD, _LOOKUP = Script("table", "sums", "fold"), Script("table", "lookup")
 _SCAN = Script("table", "scan")
 
 # Redis runs one script at a time, so each is kept to about a millisecond: claims wait behind it.
-_ENROLMENTS_PER_CALL, _EVENTS_PER_CALL = 400, 250
+_ENROLMENTS_PER_CALL, _EVENTS_PER_CALL, _LOOKUPS_PER_CALL = 400, 250, 1_000
 _JOB_COST = 8  # in rows
 
 
@@ -50,6 +50,7 @@ class Measure(NamedTuple):
     metric: int
     type: str
     window: int
+    source: str  # of the enrolments: "ledger" or "ticket"
 
 
 class Ledger:
@@ -71,10 +72,12 @@ class Ledger:
         ]
         await self._spread(_ENROL, headed, _ENROLMENTS_PER_CALL, None)
 
-    async def fold(self, jobs: Iterable[tuple[Measure, Rows]]) -> list[Rows]:
-        """Each job's statuses."""
+    async def fold(self, jobs: Iterable[tuple[Measure, Rows]], again: bool) -> list[Rows]:
+        """Each job's statuses. Events that are tried `again` mostly miss, which is quick."""
         headed = [((*_book_arguments(one.book), *one[1:], CLOCK_SKEW), rows) for one, rows in jobs]
-        return await self._spread(_FOLD, headed, _EVENTS_PER_CALL, np.dtype("u1"))
+        return await self._spread(
+            _FOLD, headed, _LOOKUPS_PER_CALL if again else _EVENTS_PER_CALL, np.dtype("u1")
+        )
 
     async def units(self, book: Book, digests: Rows) -> Rows:
         return await self._look_up(f"{keys.book(book)}u", digests, UNIT)
@@ -100,7 +103,7 @@ class Ledger:
 
     async def _look_up(self, table: str, digests: Rows, value: np.dtype[Any]) -> Rows:
         rows = digests.astype(">u8").view(_DIGEST)
-        (values,) = await self._spread(_LOOKUP, [((table,), rows)], _ENROLMENTS_PER_CALL, value, write=False)
+        (values,) = await self._spread(_LOOKUP, [((table,), rows)], _LOOKUPS_PER_CALL, value, write=False)
         return values
 
     async def _spread(

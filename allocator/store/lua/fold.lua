@@ -1,9 +1,9 @@
 -- Counts events in one metric each, and returns a byte for each: unmatched, matched or duplicate.
 -- A unit's state is its total, its group and slot, and the delay bucket of its first event.
--- ARGV: sums, book, expiry, metric, 'value' or 'conversion', window, skew, rows; repeated. A row is
--- digest (8), time, value, token (8, zeros if none) and a ledger row (11, zeros if it must be looked up).
+-- ARGV: sums, book, expiry, metric, 'value' or 'conversion', window, 'ledger' or 'ticket', skew, events;
+-- repeated. An event is digest (8), time, value, token (8, zeros if none) and its ticket's ledger row (11).
 local UNMATCHED, MATCHED, DUPLICATE = '\0', '\1', '\2'
-local NO_TOKEN, NO_ROW = string.rep('\0', 8), string.rep('\0', 11)
+local NO_TOKEN = string.rep('\0', 8)
 local HOLDOUT = 2
 
 local function delay_bucket(milliseconds)
@@ -40,9 +40,8 @@ local function count(job, digest, row, delay, value)
   end
 end
 
-local function fold(job, digest, time, value, token, row)
-  if row == NO_ROW then row = call('HGET', (job.units(digest)), digest) end
-  local since = row and struct.unpack('>I6', row) or 0
+local function fold(job, digest, row, time, value, token)
+  local since = struct.unpack('>I6', row)
   if since == 0 or time < since - job.skew then return UNMATCHED end
   if time > since + job.window then return MATCHED end
   if token ~= NO_TOKEN then
@@ -55,21 +54,23 @@ local function fold(job, digest, time, value, token, row)
 end
 
 local statuses, done = {}, 0
-for at = 2, #ARGV, 8 do
-  local book, expires, metric, rows = ARGV[at + 1], ARGV[at + 2], ARGV[at + 3], ARGV[at + 7]
+for at = 2, #ARGV, 9 do
+  local book, expires, metric, rows = ARGV[at + 1], ARGV[at + 2], ARGV[at + 3], ARGV[at + 8]
   local job = {
     sums = ARGV[at],
-    units = open_table(book .. 'u', expires),
     states = open_table(book .. 'm' .. metric .. ':', expires),
     seen = open_table(book .. 'e' .. metric .. ':', expires),
     metric = tonumber(metric),
     summed = ARGV[at + 4] == 'value',
     window = tonumber(ARGV[at + 5]),
-    skew = tonumber(ARGV[at + 6]),
+    skew = tonumber(ARGV[at + 7]),
   }
-  for row = 1, #rows, 43 do
+  local units = ARGV[at + 6] == 'ledger' and open_table(book .. 'u', expires)
+  for event = 1, #rows, 43 do
+    local digest, row = sub(rows, event, event + 7)
+    if units then row = call('HGET', (units(digest)), digest) else row = sub(rows, event + 32, event + 42) end
     done = done + 1
-    statuses[done] = fold(job, struct.unpack('<c8ddc8c11', rows, row))
+    statuses[done] = row and fold(job, digest, row, struct.unpack('<ddc8', rows, event + 8)) or UNMATCHED
   end
 end
 close_tables()
