@@ -62,7 +62,7 @@ class Connection:
                 raise ValueError
         except ValueError:
             raise Invalid(f"--url or ALLOCATOR_URL must look like {_DEFAULT_URL}.") from None
-        self._token = self._find_token()
+        self.token = self._find_token()
 
     def call(
         self,
@@ -99,9 +99,9 @@ class Connection:
         body = None if json is None else jsonlib.dumps(json).encode()
         sent = {"Content-Type": "application/json", **(headers or {})}
         kind = HTTPSConnection if self._address.scheme == "https" else HTTPConnection
-        if self._token:
+        if self.token:
             # A header is written as Latin-1, and the server compares the token's UTF-8.
-            sent["Authorization"] = f"Bearer {os.fsencode(self._token).decode('latin-1')}"
+            sent["Authorization"] = f"Bearer {os.fsencode(self.token).decode('latin-1')}"
         with closing(kind(self._host, self._port or kind.default_port, timeout=_PATIENCE_SECONDS)) as link:
             try:
                 link.request(method, self._address.path + path + "?" * bool(given) + given, body, sent)
@@ -129,7 +129,7 @@ class Connection:
     def _refusal(self, response: "HTTPResponse") -> Refusal:
         if response.status == 401 and not os.environ.get("ALLOCATOR_ADMIN_TOKEN"):
             problem = (
-                f"does not accept the token in {self.data.admin_token}" if self._token else "needs a token"
+                f"does not accept the token in {self.data.admin_token}" if self.token else "needs a token"
             )
             other = ", or give its --data-dir" if _is_loopback(self._host) else ""
             return Refusal(f"{self.url} {problem}: set ALLOCATOR_ADMIN_TOKEN{other}.", "unauthorized")

@@ -82,7 +82,10 @@ class _Yaml:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             if "'\\t'" in str(error.problem):
                 raise Invalid(f"line {line} has a tab, where YAML allows only spaces.") from None
-            raise Invalid(f"line {line} is not valid YAML ({error.problem}).") from None
+            advice = "check its indentation, and quote text that holds punctuation"
+            if "\xa0".encode() in written:
+                advice = "the file has no-break spaces, as text copied from a web page may"
+            raise Invalid(f"line {line} is not valid YAML ({error.problem}): {advice}.") from None
         except yaml.YAMLError:
             raise Invalid("it is not UTF-8 text, or holds control characters: save it as UTF-8.") from None
 
@@ -99,7 +102,9 @@ class _Yaml:
             return [self._value(item, choices[0].get("items", {})) for item in node.value]
         if isinstance(node, yaml.MappingNode):
             named, others = choices[0].get("properties", {}), choices[0].get("additionalProperties")
-            others = others if isinstance(others, dict) else {}
+            if not isinstance(others, dict):
+                # Beside named fields, another is unknown, and the definition will say so.
+                others = {"type": "string"} if named else {}
             return {name: self._value(item, named.get(name, others)) for name, item in self._fields(node)}
         return _scalar(node, {one["type"] for one in choices if "type" in one})
 

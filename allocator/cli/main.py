@@ -1,13 +1,15 @@
 """The `allocator` command. Each subcommand imports what it needs when it runs, to keep `--help` quick."""
 
 import sys
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Option
 
-from allocator.cli import offline
+from allocator.cli import backup, demo, offline, remote
+from allocator.cli.terminal import inert
 from allocator.core.errors import Refusal
 
 app = typer.Typer(
@@ -38,11 +40,14 @@ def serve(
     serve(options)
 
 
-app.add_typer(offline.app)
+for commands in (demo, remote, offline, backup):
+    app.add_typer(commands.app)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except Refusal as refusal:
-        sys.exit(f"Error: {refusal.detail}")
+        sys.exit(f"Error: {inert(refusal.detail)}")

@@ -101,16 +101,22 @@ def parse(model: type[Model], data: object) -> Model:
 def refusal(errors: Sequence[Mapping[str, Any]]) -> Invalid:
     """The first of pydantic's errors, as one sentence that names its field."""
     error = errors[0]
-    field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"])
-    field = field.lstrip(".")[:200].encode(errors="replace").decode()
+    field = _field(error)
     message = error["msg"].removeprefix("Value error, ")
     match error["type"]:
         case "extra_forbidden":
             return Invalid(f"{field} is not a known field.")
         case "missing":
-            return Invalid(f"{field} is required.")
+            misspelt = next((_field(one) for one in errors if one["type"] == "extra_forbidden"), None)
+            hint = f", and {misspelt} is not a known field" if misspelt else ""
+            return Invalid(f"{field} is required{hint}.")
         case "model_type":
             return Invalid(f"{field or 'The body'} must be an object.")
         case "value_error":
             return Invalid(f"{field} {message}.".lstrip())
     return Invalid(f"{field}: {message[0].lower()}{message[1:]}.")
+
+
+def _field(error: Mapping[str, Any]) -> str:
+    field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"])
+    return field.lstrip(".")[:200].encode(errors="replace").decode()
