@@ -45,6 +45,7 @@ class Archiver:
         self._name = secrets.token_hex(6)
         self._archived_at = time.monotonic()
         self._checked_at: float | None = None
+        self._last_read: Numbered | None = None
         self._committed: int | None = None  # the last batch archived, for as long as that was this one's work
 
     async def step(self) -> None:
@@ -92,16 +93,18 @@ class Archiver:
         if self._committed is None:
             await self._supersede_unlisted()
         await asyncio.to_thread(archive.discard_pending, state.archived, store)
+        self._last_read = None
         file, size = await asyncio.to_thread(
             archive.write, self._batches(state, files, asyncio.get_running_loop()), store
         )
-        if await self._commit(state.archived, size, file, archive_id):
+        if await self._commit(state.archived, size, file, archive_id, files):
             self._committed = file.last
             await asyncio.to_thread(archive.publish, file)
 
-    async def _commit(self, archived: int, size: int, file: ArchiveFile, archive_id: str) -> bool:
+    async def _commit(self, archived: int, size: int, file: ArchiveFile, archive_id: str, files: int) -> bool:
         while True:
             try:
+                await self._read(file.last, file.last, files)
                 return await self._node.stream.commit(archived, size, file, archive_id)
             except HeldStill:
                 await asyncio.sleep(1)
@@ -125,10 +128,16 @@ class Archiver:
             after, size = batches[-1].number, size + sum(len(batch.data) for batch in batches)
 
     async def _read(self, after: int, last: int, files: int) -> list[Numbered]:
-        newer, batches = await self._node.stream.read(after, last, files)
-        if newer or not batches or not await self._lead():
+        """Each read overlaps the one before: a Redis that has gone back in time gives its numbers to other
+        batches, and a file of both would lose answers."""
+        overlap = [self._last_read] if self._last_read else []
+        newer, batches = await self._node.stream.read(after - len(overlap), last, files)
+        if newer or not await self._lead():
             raise Unavailable("Another node is archiving.", "redis_unavailable")
-        return batches
+        if batches[: len(overlap)] != overlap or (after < last and batches == overlap):
+            raise Unavailable("Redis lost the end of the log while it was being read.", "redis_unavailable")
+        self._last_read = batches[-1]
+        return batches[len(overlap) :]
 
     async def _lead(self) -> bool:
         return await self._node.presence.hold("archiver", self._name, _LEASE_SECONDS)

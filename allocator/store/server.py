@@ -13,6 +13,7 @@ from allocator.store.scripts import Script
 Argument = bytes | str | int | float
 
 _IDLE_CONNECTIONS = 24
+_ALL = 1_000  # more replicas than there are, so that WAIT counts each one that answers in time
 _REPLICA_WAIT_MS = 500
 _REPLICA_SEARCH_MS = 50
 _REPLICA_MISSED_SECONDS = 15.0
@@ -75,7 +76,7 @@ class Server:
         """Notice replicas that have come or gone, so that no write has to."""
         connection = await self._connection()
         try:
-            self._heard_from(await _wait(connection, (self._replicas or 0) + 1, _REPLICA_SEARCH_MS))
+            self._heard_from(await _wait(connection, _ALL, _REPLICA_WAIT_MS))
         finally:
             await self._release(connection)
 
@@ -85,7 +86,7 @@ class Server:
     async def _await_replicas(self, connection: AbstractConnection) -> None:
         """Every replica must have the write: one that has gone silent may be the next primary."""
         if self._replicas is None:
-            replicas = await _wait(connection, 1, _REPLICA_SEARCH_MS)
+            replicas = await _wait(connection, _ALL, _REPLICA_SEARCH_MS)
         else:
             replicas = await _wait(connection, self._replicas, _REPLICA_WAIT_MS)
         if not self._heard_from(replicas):

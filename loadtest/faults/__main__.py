@@ -18,12 +18,12 @@ _COLUMNS = ("answers", "events", "fallback", "cut", "unlogged", "redrawn", "wait
 
 
 def run(name, amount):
-    shape, inject = FAULTS[name]
+    fault = FAULTS[name]
     folder = Path(tempfile.mkdtemp(prefix=f"{name}-"))
     try:
         with Rig(folder, amount) as rig:
-            shape(rig)
-            result = rig.trial(inject)
+            fault.shape(rig)
+            result = rig.trial(fault)
     except Exception:
         traceback.print_exc()
         print(f"{name:30} FAILED: its servers' files are in {folder}", flush=True)

@@ -13,7 +13,7 @@ from tests.harness.serve import Serve
 from tests.harness.topologies import Cluster, Sentinels, signed_in, user
 from tests.harness.waiting import eventually
 
-FAULTS = {}  # by name, the shape that it needs and the fault
+FAULTS = {}
 
 
 class Result(NamedTuple):
@@ -28,7 +28,7 @@ class Result(NamedTuple):
 
 def fault(shape):
     def register(function):
-        FAULTS[function.__name__] = shape, function
+        FAULTS[function.__name__], function.shape = function, shape
         return function
 
     return register
@@ -57,6 +57,12 @@ class Rig:
         self.nodes.append(self.stack.enter_context(Serve(self.folder / f"node{len(self.nodes)}", **settings)))
 
     def trial(self, inject):
+        result = self.run(inject)
+        for key in self.traffic.keys.values():
+            self.node.do(key, "stop")
+        return result
+
+    def run(self, inject):
         self.excuses, self.traffic = audit.Excuses(), Traffic(self.nodes)
         self.timings = {}  # seconds, by what must take at most one
         with self.traffic as traffic:
@@ -70,8 +76,6 @@ class Rig:
         eventually(lambda: audit.check_archive(self.archive))
         for node in self.nodes:
             assert "Traceback" not in node.output(), node.output()
-        for key in traffic.keys.values():
-            self.node.do(key, "stop")
         cut = sum(one.cause.startswith("cut") for one in traffic.broken)
         counts = (len(traffic.told), len(traffic.events), traffic.counts["fallback"], cut)
         return Result(*counts, unlogged, redrawn, longest_wait)
