@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter, Depends, Request, Response
 
+from allocator.core.errors import Invalid
 from allocator.service.ingest import ingest
 from allocator.web.bodies import parse_items, read_body
 from allocator.web.context import Here, Holder
@@ -13,10 +14,21 @@ router = APIRouter(tags=["events"], dependencies=[Depends(Holder("events"))])
 @router.post("/events")
 async def post_events(request: Request, here: Here) -> Response:
     """Take one event, an array or NDJSON, plain or gzip. A bad event never fails the rest."""
-    batch = parse_items(await read_body(request))
+    body = await read_body(request)
+    try:
+        batch = parse_items(body)
+    except Invalid as invalid:
+        if not _is_lenient(request):
+            raise
+        batch = [invalid]
     receipt = await ingest(here.node, batch)
-    if batch and len(receipt["rejected"]) == len(batch):
+    if batch and len(receipt["rejected"]) == len(batch) and not _is_lenient(request):
         first = receipt["rejected"][0]["detail"]
         detail = first if len(batch) == 1 else f"Every event was rejected; the first because: {first}"
         return Json({"error": "invalid", "detail": detail, **receipt}, 422)
     return Json(receipt)
+
+
+def _is_lenient(request: Request) -> bool:
+    """Some senders retry every refusal, and one bad record alone in a batch would stop them for good."""
+    return request.query_params.get("lenient") == "true"

@@ -128,6 +128,9 @@ CALLS = {
             ),
         },
         (Body(shapes.Event | _EVENTS, examples.EVENT), Body(_LINES, None, NDJSON)),
+        parameters=(
+            Parameter("lenient", bool, "Answer 200 in place of 422, for senders that retry any refusal."),
+        ),
     ),
     "segment_track": _segment("Send one Segment call", Body(shapes.SegmentTrack, examples.TRACK)),
     "segment_batch": _segment("Send a Segment batch", Body(shapes.SegmentBatch, {"batch": [examples.TRACK]})),
