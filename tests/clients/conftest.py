@@ -1,6 +1,9 @@
 import fcntl
 import json
 import subprocess
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -24,6 +27,16 @@ def npm_packages():
         options = "--no-package-lock --ignore-scripts --no-audit --no-fund --prefer-offline"
         subprocess.run(["npm", "install", *options.split()], cwd=HERE, check=True)
     return HERE
+
+
+@pytest.fixture(scope="session")
+def site(npm_packages):
+    """The port that serves shop.html and its libraries."""
+    handler = partial(SimpleHTTPRequestHandler, directory=npm_packages)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server.server_port
+        server.shutdown()
 
 
 @pytest.fixture

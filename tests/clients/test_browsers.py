@@ -1,7 +1,3 @@
-import threading
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-
 import pytest
 
 from allocator.web.browsers import SHARED_HEAD
@@ -13,19 +9,16 @@ FETCH = """([url, options]) => fetch(url, options).then(
 
 
 @pytest.fixture(scope="module")
-def visit(npm_packages):
+def visit(site):
     """Opens the shop's page under a host's name."""
-    handler = partial(SimpleHTTPRequestHandler, directory=npm_packages)
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as site, chromium() as browser:
-        threading.Thread(target=site.serve_forever, daemon=True).start()
+    with chromium() as browser:
 
         def open_page(host):
             page = browser.new_page()
-            page.goto(f"http://{host}:{site.server_port}/shop.html")
+            page.goto(f"http://{host}:{site}/shop.html")
             return page
 
         yield open_page
-        site.shutdown()
 
 
 def test_the_web_provider_reads_flags_without_enrolling_and_follows_a_pause(guarded, visit):

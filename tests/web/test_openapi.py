@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -124,3 +125,9 @@ def test_no_process_builds_the_description_at_start_up():
     script = "import sys, allocator.web.backoffice as b; b.whole_app(); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert [name for name in modules if name.startswith("allocator.web.openapi")] == ["allocator.web.openapi"]
+
+
+def test_the_reference_page_lists_every_call(document):
+    page = (Path(__file__).parents[2] / "docs/api.md").read_text()
+    listed = set(re.findall(r"`(GET|POST|PUT|DELETE) (/[^`]*)`", page))
+    assert listed == {(method, path) for method, path, _ in operations(document)}
