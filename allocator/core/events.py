@@ -7,7 +7,7 @@ from xxhash import xxh3_64_intdigest
 
 from allocator.core import limits
 from allocator.core.errors import Invalid
-from allocator.core.ids import id_bytes, id_text, json_kind, quoted
+from allocator.core.ids import PLACEHOLDERS, id_bytes, id_text, json_kind, quoted
 
 AHEAD = 5 * 60_000
 # As seconds this is the year 5138, and as milliseconds 1973.
@@ -37,16 +37,19 @@ def check_unknown_name(name: str) -> None:
 
 def check(event: dict[str, Any], now: int) -> Checked:
     get = event.get
-    user, anonymous, event_id = get("user_id"), get("anonymous_id"), get("event_id")
-    timestamp, value = get("timestamp"), get("value")
-    if user is None and anonymous is None and get("assignment_id") is None:
+    user, anonymous = _digest(get("user_id"), "user_id"), _digest(get("anonymous_id"), "anonymous_id")
+    if not (user or anonymous or get("assignment_id")):
+        for field in ("user_id", "anonymous_id"):
+            if get(field) is not None:
+                id_bytes(event[field], field)
         raise Invalid("user_id, anonymous_id or assignment_id is required.")
+    timestamp, value = get("timestamp"), get("value")
     return (
         now if timestamp is None else _time(timestamp, now),
         0.0 if value is None else _value(value),
-        0 if user is None else _digest(user, "user_id"),
-        0 if anonymous is None else _digest(anonymous, "anonymous_id"),
-        0 if event_id is None else _digest(event_id, "event_id"),
+        user,
+        anonymous,
+        _digest(get("event_id"), "event_id"),
     )
 
 
@@ -85,4 +88,7 @@ def _value(value: object) -> float:
 
 
 def _digest(value: object, field: str) -> int:
-    return xxh3_64_intdigest(id_bytes(id_text(value, field), field))
+    """0 for a blank or a placeholder too: many programs send one where they have no value."""
+    if value is None or (text := id_text(value, field)) in PLACEHOLDERS:
+        return 0
+    return xxh3_64_intdigest(id_bytes(text, field))

@@ -52,7 +52,7 @@ async def ingest(node: Node, batch: Sequence[Any]) -> Receipt:
             name = events.event_name(event)
             time, value, user, anonymous, event_id = checked = events.check(event, now)
             shared = targets.by_user.get(name)
-            if shared and event.get("assignment_id") is None:
+            if shared and not event.get("assignment_id"):
                 rows.append(
                     _pack(shared, time, value, user, anonymous, event_id or getrandbits(64), event_id, 0, b"")
                 )
@@ -97,7 +97,7 @@ def _rows_by_assignment(
         rows.append(_pack(targets.by_user[name], time, value, user, anonymous, *identity, b""))
     if rows:
         return rows
-    if assignment is None or digest_in(text):
+    if not assignment or digest_in(text):
         raise Invalid(f"{quoted(name)} is counted per request, so it needs the assignment_id of such a draw.")
     raise Invalid("assignment_id is not one that this service gave out.")
 

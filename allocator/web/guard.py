@@ -16,6 +16,7 @@ from allocator.core import limits
 _MOST_HEADERS = 200
 _MOST_BYTES = limits.BODY_BYTES + (1 << 20)  # the rest is for the head and for chunks' sizes
 _LINGER_SECONDS = 2
+_BODY_TOO_LARGE = (413, "too_large", f"The body is larger than the limit of {limits.BODY_BYTES} bytes.")
 _HEAD_TOO_LARGE = (
     431,
     "head_too_large",
@@ -68,9 +69,7 @@ class GuardedProtocol(HttpToolsProtocol):
             if not self.in_body or len(self.fields) > 2 * _MOST_HEADERS:
                 self.refuse(*_HEAD_TOO_LARGE)
             elif self.received > _MOST_BYTES:
-                self.refuse(
-                    413, "too_large", f"The body is larger than the limit of {limits.BODY_BYTES} bytes."
-                )
+                self.refuse(*_BODY_TOO_LARGE)
 
     def on_url(self, url: bytes) -> None:
         self.target += url
@@ -101,6 +100,11 @@ class GuardedProtocol(HttpToolsProtocol):
         size = len(self.target) + sum(len(name) + len(value) for name, value in self.fields)
         if size > limits.HEAD_BYTES or len(self.fields) > _MOST_HEADERS:
             self.refuse(*_HEAD_TOO_LARGE)
+        elif any(
+            name.lower() == b"content-length" and int(value) > limits.BODY_BYTES
+            for name, value in self.fields
+        ):
+            self.refuse(*_BODY_TOO_LARGE)
         elif self.owed >= limits.PIPELINE:
             self.refuse(
                 429, "pipeline_too_deep", f"More than {limits.PIPELINE} requests wait on this connection."

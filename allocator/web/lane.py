@@ -13,23 +13,24 @@ from allocator.core.fields import KEY
 from allocator.core.outcome import Outcome
 from allocator.service.assigner import Ask
 from allocator.service.tokens import bearer
-from allocator.web import asks, ofrep
+from allocator.web import asks, browsers, ofrep
 from allocator.web.bodies import parse_json
 from allocator.web.context import Context
 from allocator.web.guard import GuardedProtocol
 
 _FLAG = f"{ofrep.FLAGS}/".encode()
 _PATHS = (b"/assign", _FLAG)
+_NEXT = b"%s%d\r\nconnection: keep-alive\r\n%s\r\n%s"
+_LAST = b"%s%d\r\nconnection: close\r\n%s\r\n%s"
 _MOST_HEADERS = 100
-_UNUSUAL = frozenset(
-    (b"transfer-encoding", b"content-encoding", b"expect", b"upgrade", b"origin", b"sec-fetch-site")
-)
+_UNUSUAL = frozenset((b"transfer-encoding", b"content-encoding", b"expect", b"upgrade"))
+_OF_BROWSERS = frozenset((b"origin", b"sec-fetch-site", b"sec-fetch-dest"))
 # Most headers can be passed over by the length of their names, without folding their case.
-_NOTABLE_LENGTHS = frozenset(map(len, (*_UNUSUAL, b"authorization", b"content-length")))
+_NOTABLE_LENGTHS = frozenset(map(len, (*_UNUSUAL, *_OF_BROWSERS, b"authorization", b"content-length")))
 
 
 class FastLane(GuardedProtocol):
-    __slots__ = ("_body", "_guarded", "_keep_alive", "_render", "_submit", "_tokens")
+    __slots__ = ("_body", "_guarded", "_keep_alive", "_render", "_sharing", "_submit", "_tokens")
 
     head = b""  # of every answer, up to the length's value
 
@@ -46,6 +47,7 @@ class FastLane(GuardedProtocol):
         self._body: bytes | None = None  # None unless the request being read is the lane's
         self._render: Callable[[Outcome, str, str | None], bytes] = Outcome.json
         self._keep_alive = True
+        self._sharing = b""  # the headers that let a web page read the answer
 
     def on_headers_complete(self) -> None:
         if (
@@ -82,12 +84,14 @@ class FastLane(GuardedProtocol):
         self.received = self.reading_seconds = 0
 
     def _has_plain_headers(self) -> bool:
-        secret = None
+        secret, page = None, {}
         for name, value in self.fields:
             if len(name) in _NOTABLE_LENGTHS:
                 name = name.lower()
                 if name == b"authorization":
                     secret = bearer(value) if secret is None else b""
+                elif name in _OF_BROWSERS:
+                    page[name] = value.rstrip(b" \t")
                 elif name in _UNUSUAL or (name == b"content-length" and int(value) > limits.HEAD_BYTES):
                     return False
         if self._guarded:
@@ -95,6 +99,9 @@ class FastLane(GuardedProtocol):
                 self._tokens.admit("assign", secret or b"")
             except Refusal:
                 return False
+        elif page and browsers.is_foreign(page):
+            return False
+        self._sharing = browsers.SHARED_HEAD if b"origin" in page else b""
         return len(self.fields) <= _MOST_HEADERS
 
     def _ask(self, body: bytes) -> Ask:
@@ -115,9 +122,8 @@ class FastLane(GuardedProtocol):
         body, transport = self._render(outcome, user, assignment_id), self.transport
         if transport.is_closing():
             return
-        if self._keep_alive and not (self.closing and not self.pipeline):
-            transport.write(b"%s%d\r\nconnection: keep-alive\r\n\r\n%s" % (self.head, len(body), body))
-        else:
-            transport.write(b"%s%d\r\nconnection: close\r\n\r\n%s" % (self.head, len(body), body))
+        last = not self._keep_alive or (self.closing and not self.pipeline)
+        transport.write((_LAST if last else _NEXT) % (self.head, len(body), self._sharing, body))
+        if last:
             transport.close()
         self.on_response_complete()

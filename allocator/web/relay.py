@@ -1,5 +1,6 @@
 """A worker's event loop is for `/assign`. Whatever could hold it up goes on to the back office's process."""
 
+import asyncio
 from collections.abc import AsyncIterator
 
 import httpx
@@ -9,11 +10,13 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from allocator.core.errors import Refusal, Unavailable
+from allocator.core.limits import BODY_SECONDS
 from allocator.web.errors import error_response
 
 _OWN = ("/assign", "/ofrep/", "/healthz", "/readyz")
 _OWN_IF_SMALL = ("/events", "/v1/")
 _SMALL_BYTES = 256 << 10  # parsed in about two milliseconds
+_PATIENCE_SECONDS = BODY_SECONDS + 20
 _PER_CONNECTION = (b"connection", b"keep-alive", b"expect", b"upgrade")
 _SET_HERE = (b"connection", b"transfer-encoding", b"date")
 
@@ -43,7 +46,8 @@ class Relay:
         request.headers.setdefault("host", "localhost")
         request.headers.setdefault("x-forwarded-proto", scope["scheme"])
         try:
-            response = await self._transport.handle_async_request(request)
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                response = await self._transport.handle_async_request(request)
         except ClientDisconnect:
             return
         except httpx.LocalProtocolError:
@@ -51,8 +55,10 @@ class Relay:
                 scope, receive, send
             )
             return
-        except httpx.TransportError:
-            await error_response(Unavailable("The back office is restarting: retry."))(scope, receive, send)
+        except (httpx.TransportError, TimeoutError):
+            await error_response(Unavailable("The back office is restarting or stuck: retry."))(
+                scope, receive, send
+            )
             return
         try:
             reply = StreamingResponse(response.aiter_raw(), response.status_code)
