@@ -1,0 +1,94 @@
+import csv
+import io
+from itertools import pairwise
+
+import duckdb
+import pytest
+
+from allocator.service.evidence import thinned
+from tests.harness.api import ids, variants
+from tests.harness.waiting import eventually
+
+FIELDS = ("experiment", "user_id", "variant", "reason", "enrolled", "propensity", "epoch", "assignment_id")
+
+
+def rows(answers):
+    return sorted([answer[field] for field in reversed(FIELDS)] for answer in answers)
+
+
+def archived(node, key):
+    query = (
+        f"select count(*) from '{node.data_dir}/archive/assignments/*/*.parquet' where experiment = '{key}'"
+    )
+    try:
+        return duckdb.sql(query).fetchall()[0][0]
+    except duckdb.IOException:
+        return 0
+
+
+@pytest.mark.parametrize(
+    "fields", [{"traffic": 50, "holdout": 10}, {"strategy": "bandit"}, {"unit": "request"}], ids=str
+)
+def test_the_log_holds_each_answer_once_in_the_stream_and_in_the_archive(node, fields):
+    key, other, told = node.create(**fields), node.create(), []
+
+    def answer_more():
+        node.assign_all(other, ids(50))
+        told.extend(node.assign_all(key, [*ids(300), "사용자", 'a"\n,b']).values())
+        told.append(node.assign(key, "u1"))
+        eventually(lambda: rows(node.log(key)) == rows(told))
+
+    # Read again and again while the archiver moves the rows from one to the other.
+    eventually(lambda: answer_more() or archived(node, key) > 0)
+    answer_more()
+    eventually(lambda: archived(node, key) == len(told))
+    assert rows(node.log(key)) == rows(told)
+
+
+def test_since_and_until_divide_the_log(node):
+    key = node.create()
+    for count, user in enumerate(ids(3), 1):
+        node.assign(key, user)
+        eventually(lambda count=count: len(node.log(key)) == count)
+    middle = node.log(key)[1]["timestamp"]
+    assert [row["user_id"] for row in node.log(key, until=middle)] == ["u0"]
+    assert [row["user_id"] for row in node.log(key, since=middle)] == ["u1", "u2"]
+    for query, named in (({"since": "soon"}, "since"), ({"format": "xml"}, "format")):
+        response = node.http.get(f"/admin/experiments/{key}/assignments", params=query)
+        assert (response.status_code, named in response.json()["detail"]) == (422, True)
+
+
+def test_text_that_a_spreadsheet_would_run_stays_text(node):
+    key = node.create(variants=variants("=1+1", "@b"), metrics=[{"key": "+m"}])
+    node.assign_all(key, ["=cmd()", "-2+3", "<script>"])
+    eventually(lambda: node.total(key) == 3)
+    log = node.http.get(f"/admin/experiments/{key}/assignments", params={"format": "csv"}).text
+    for table in (list(csv.DictReader(io.StringIO(log))), node.export(key)):
+        assert {row["user_id"] for row in table} == {"'=cmd()", "'-2+3", "<script>"}
+        assert {row["variant"] for row in table} <= {"'=1+1", "'@b"}
+    assert "'+m" in node.export(key)[0]
+    assert {row["user_id"] for row in node.log(key)} == {"=cmd()", "-2+3", "<script>"}
+
+
+def test_a_large_export_has_each_unit_once(node):
+    key, users = node.create(), ids(260_000)
+    for start in range(0, len(users), 10_000):
+        asks = [{"experiment": key, "user_id": user} for user in users[start : start + 10_000]]
+        node.http.post("/assign/batch", json=asks).raise_for_status()
+    told = node.assign_all(key, users[::50])
+    eventually(lambda: node.total(key) == len(users), 120)
+    exported = node.export(key)
+    assert sorted(row["user_id"] for row in exported) == sorted(users)
+    assert all(
+        row["variant"] == told[row["user_id"]]["variant"] for row in exported if row["user_id"] in told
+    )
+
+
+def test_the_timeline_stays_small_and_keeps_times_to_a_part_of_their_age():
+    timeline, end = [], 20_000
+    for second in range(1, end + 1):
+        timeline = thinned([*timeline, (second * 1000, [second])], second * 1000)
+    assert len(timeline) < 250
+    assert timeline[-1] == (end * 1000, [end])
+    for (_, (before,)), (time, (after,)) in pairwise(timeline):
+        assert after - before <= max(1, (end - time / 1000) / 16)
