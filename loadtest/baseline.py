@@ -1,4 +1,4 @@
-"""The baseline: what a Python team would write. A FastAPI route runs a GrowthBook experiment and logs nothing."""
+"""What a Python team would write: a FastAPI route that runs a GrowthBook experiment, and logs nothing."""
 
 from fastapi import FastAPI
 from growthbook import Experiment, GrowthBook

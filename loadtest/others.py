@@ -38,7 +38,9 @@ class Other:
 def baseline() -> Iterator[Other]:
     port = free_port()
     options = f"--port {port} --loop uvloop --http httptools --no-access-log --log-level warning".split()
-    with _running([sys.executable, "-m", "uvicorn", "loadtest.baseline:app", *options], port, ASSIGN) as other:
+    with _running(
+        [sys.executable, "-m", "uvicorn", "loadtest.baseline:app", *options], port, ASSIGN
+    ) as other:
         yield other
 
 
@@ -46,7 +48,9 @@ def baseline() -> Iterator[Other]:
 def nginx() -> Iterator[Other]:
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
-        paths = "".join(f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        paths = "".join(
+            f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        )
         configuration = Path(folder, "nginx.conf")
         configuration.write_text(
             f"daemon off; master_process off; pid {folder}/pid; events {{}} "
@@ -80,14 +84,18 @@ def flagr(binary: Path) -> Iterator[Other]:
         }
         template = request("/api/v1/evaluation", {"flagKey": "bench", "entityID": f"u{USER}"})
         with _running([str(binary)], port, template, settings) as other:
-            answer = httpx.post(f"http://127.0.0.1:{port}/api/v1/evaluation", json={"flagKey": "bench", "entityID": "u"})
+            answer = httpx.post(
+                f"http://127.0.0.1:{port}/api/v1/evaluation", json={"flagKey": "bench", "entityID": "u"}
+            )
             if answer.json().get("variantKey") not in ("a", "b"):
                 raise RuntimeError(f"Flagr assigned no variant: {answer.text}")
             yield other
 
 
 @contextmanager
-def _running(command: Sequence[str], port: int, template: str, settings: dict[str, str] | None = None) -> Iterator[Other]:
+def _running(
+    command: Sequence[str], port: int, template: str, settings: dict[str, str] | None = None
+) -> Iterator[Other]:
     def answers() -> bool:
         try:
             return bool(httpx.get(f"http://127.0.0.1:{port}/").status_code)

@@ -1,4 +1,4 @@
-"""`GET /assign` on a split, with the log on, beside the peers: `python -m loadtest.peers [--flagr BINARY]`."""
+"""`GET /assign` on a split, log on, beside the peers: `python -m loadtest.peers [--flagr BINARY]`."""
 
 import argparse
 import sys
@@ -7,14 +7,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from loadtest import others
-from loadtest.rig import CONNECTIONS, ROLES, Run, bench_node, load_node, median
+from loadtest.rig import CONNECTIONS, ROLES, Run, bench_node, download, load_node, median
 from loadtest.table import Row, print_rows, print_table
-from tests.harness.serve import Serve
-
-
-def log_rows(node: Serve, key: str) -> int:
-    with node.http.stream("GET", f"/admin/experiments/{key}/assignments", params={"format": "csv"}) as response:
-        return sum(chunk.count(b"\n") for chunk in response.raise_for_status().iter_bytes()) - 1
 
 
 def measure(seconds: int, rounds: int, flagr: Path | None) -> tuple[dict[str, Run], list[Row]]:
@@ -35,9 +29,12 @@ def measure(seconds: int, rounds: int, flagr: Path | None) -> tuple[dict[str, Ru
                 runs[name].append(load(length))
 
         received = sum(run.answers for run in runs["allocator"])
-        answered, logged = int(node.metric("allocator_assignments_total")), log_rows(node, "bench")
+        answered = int(node.metric("allocator_assignments_total"))
+        logged = download(node, "/admin/experiments/bench/assignments")
         # wrk hangs up on the answers that are under way when its time ends.
-        whole = logged == answered == node.total("bench") and 0 <= logged - received <= CONNECTIONS * (rounds + 1)
+        whole = logged == answered == node.total("bench") and 0 <= logged - received <= CONNECTIONS * (
+            rounds + 1
+        )
 
     typical = {name: median(some[1:]) for name, some in runs.items()}
     ours, base = typical["allocator"], typical["baseline"].micros()
@@ -50,7 +47,9 @@ def measure(seconds: int, rounds: int, flagr: Path | None) -> tuple[dict[str, Ru
             Row.at_least("Worker, against Flagr", typical["Flagr"].micros() / ours.micros("worker"), 2, "x"),
             Row.at_most("p99, against Flagr's", ours.p99_ms / typical["Flagr"].p99_ms, 0.5, "x"),
         ]
-    rows.append(Row("Rows in the log", f"{logged:,}", f"{answered:,} answered, {received:,} read by wrk", whole))
+    rows.append(
+        Row("Rows in the log", f"{logged:,}", f"{answered:,} answered, {received:,} read by wrk", whole)
+    )
     return typical, rows
 
 
@@ -59,11 +58,22 @@ def print_peers(typical: dict[str, Run]) -> None:
     print_table(
         ("Server", "Answers/s", "CPU µs/answer", "Against baseline", "p50 ms", "p99 ms"),
         [
-            (name, f"{run.rate:,.0f}", f"{run.micros():.1f}", f"{base / run.micros():.1f}x", f"{run.p50_ms:.2f}", f"{run.p99_ms:.2f}")
+            (
+                name,
+                f"{run.rate:,.0f}",
+                f"{run.micros():.1f}",
+                f"{base / run.micros():.1f}x",
+                f"{run.p50_ms:.2f}",
+                f"{run.p99_ms:.2f}",
+            )
             for name, run in typical.items()
         ],
     )
-    print("allocator's µs:", ", ".join(f"{role} {typical['allocator'].micros(role):.2f}" for role in ROLES), "\n")
+    print(
+        "allocator's µs:",
+        ", ".join(f"{role} {typical['allocator'].micros(role):.2f}" for role in ROLES),
+        "\n",
+    )
 
 
 def main() -> int:

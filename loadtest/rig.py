@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,7 @@ from tests.harness.waiting import eventually
 
 SERVER_CORE, LOAD_CORE = sorted(os.sched_getaffinity(0))[:2]
 ON_SERVER_CORE = ("taskset", "-c", str(SERVER_CORE))
+BOTH_CORES = ("taskset", "-c", f"{SERVER_CORE},{LOAD_CORE}")
 CONNECTIONS = 64
 USER = "@" * 12
 ROLES = ("worker", "drainer", "redis", "updater", "backoffice")
@@ -51,11 +52,11 @@ def request(target: str, body: object = None, headers: str = "") -> str:
     return f"POST {head}Content-Type: application/json\r\nContent-Length: {len(text.encode())}\r\n\r\n{text}"
 
 
-def wrk(port: int, template: str, seconds: int, users: int = 0) -> Run:
-    """Every user is new, unless `users` says how few there are."""
+def wrk(port: int, template: str, seconds: int, users: int = 0, pause_ms: float = 0) -> Run:
+    """Every user is new, unless `users` says how few there are. `pause_ms` paces each connection."""
     script = Path(__file__).with_name("requests.lua")
     options = f"-t1 -c{CONNECTIONS} -d{seconds}s -s {script} http://127.0.0.1:{port}".split()
-    arguments = [template, str(0 if users else next(_first_users)), str(users)]
+    arguments = [template, str(0 if users else next(_first_users)), str(users), str(pause_ms)]
     command = ["taskset", "-c", str(LOAD_CORE), "wrk", *options, "--", *arguments]
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     answers, micros, errors, p50, p99 = map(int, output.rpartition("RESULT")[2].split())
@@ -79,9 +80,9 @@ def node_cpu(node: Serve) -> Counter[str]:
 def bench_node(**settings: object) -> Iterator[Serve]:
     """One worker. It archives every second, so that even a short run pays for its Parquet files."""
     os.sched_setaffinity(0, {LOAD_CORE})
-    with tempfile.TemporaryDirectory() as folder:
-        with Serve(Path(folder), ON_SERVER_CORE, workers=1, archive_every="1s", **settings) as node:
-            yield node
+    settings = {"workers": 1, "archive_every": "1s", **settings}
+    with tempfile.TemporaryDirectory() as folder, Serve(Path(folder), ON_SERVER_CORE, **settings) as node:
+        yield node
 
 
 def finish(node: Serve) -> None:
@@ -102,6 +103,18 @@ def load_node(node: Serve, template: str, seconds: int, users: int = 0) -> Run:
     finish(node)
     run.cpu = node_cpu(node) - before
     return run
+
+
+def download(node: Serve, path: str) -> int:
+    """The number of lines, with none kept."""
+    with node.http.stream("GET", path, timeout=600) as response:
+        return sum(chunk.count(b"\n") for chunk in response.raise_for_status().iter_raw())
+
+
+def timed(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
 
 
 def median(runs: list[Run]) -> Run:

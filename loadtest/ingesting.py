@@ -1,0 +1,63 @@
+"""Events, from the request to the sums."""
+
+import json
+from collections.abc import Iterator
+
+from loadtest.assigning import enrol
+from loadtest.rig import USER, bench_node, finish, load_node, node_cpu, request
+from loadtest.table import Row, figure
+from tests.harness.serve import Serve
+
+
+def event_bodies(name: str, users: range, size: int = 1_000) -> list[bytes]:
+    events = [
+        {"user_id": f"u{user}", "event": name, "value": 9.9, "event_id": f"order-{user}"} for user in users
+    ]
+    return [json.dumps(events[start : start + size]).encode() for start in range(0, len(events), size)]
+
+
+def segment_bodies(name: str, users: range, size: int = 1_000) -> list[bytes]:
+    calls = [
+        {
+            "type": "track",
+            "userId": f"u{user}",
+            "event": name,
+            "properties": {"revenue": 9.9},
+            "messageId": f"m{user}",
+        }
+        for user in users
+    ]
+    return [
+        json.dumps({"batch": calls[start : start + size]}).encode() for start in range(0, len(calls), size)
+    ]
+
+
+def _counted_per_cpu_second(node: Serve, name: str, users: int, every: int, path: str = "/events") -> float:
+    """One event for each user, of whom one in `every` is enrolled. Looks for late enrolments count too."""
+    key = node.create(metrics=[{"key": name}])
+    enrol(node, key, range(0, users, every))
+    bodies = (event_bodies if path == "/events" else segment_bodies)(name, range(users))
+    before = node_cpu(node)
+    for body in bodies:
+        node.http.post(path, content=body).raise_for_status()
+    finish(node)
+    cpu = node_cpu(node) - before
+    if (counted := node.total(key, "conversions")) != len(range(0, users, every)):
+        raise RuntimeError(f"{counted} conversions were counted")
+    print(name, {role: round(1e6 * seconds / users, 2) for role, seconds in cpu.items()})
+    return users / cpu.total()
+
+
+def events(seconds: int) -> Iterator[Row]:
+    users = 60_000 * seconds
+    with bench_node() as node:
+        everyone = _counted_per_cpu_second(node, "all", users, 1)
+        yield Row.at_least(
+            "`/events`, batches of 1,000, everyone enrolled", everyone, 50_000, " a CPU second"
+        )
+        tenth = _counted_per_cpu_second(node, "tenth", users, 10)
+        yield Row.at_least("`/events`, batches of 1,000, a tenth enrolled", tenth, 120_000, " a CPU second")
+        segment = _counted_per_cpu_second(node, "segment", users, 1, "/v1/batch")
+        yield Row.at_most("Segment's CPU, against `/events`", everyone / segment, 1.3, "x")
+        single = load_node(node, request("/events", {"user_id": f"u{USER}", "event": "all"}), seconds)
+        yield Row("`/events`, one event a call", figure(1e6 / single.micros(), " a CPU second"))
