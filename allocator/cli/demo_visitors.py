@@ -29,22 +29,22 @@ class Scenario(NamedTuple):
 
 
 def _shop(variant: str, share: float, luck: Random) -> Iterator[Json]:
-    if luck.random() < (0.098 if variant == "one-page" else 0.08):
+    if luck.random() < (0.102 if variant == "one-page" else 0.08):
         yield {"event": "purchase", "value": round(luck.lognormvariate(3.6, 0.6), 2)}
     if luck.random() < 0.02:
         yield {"event": "payment_error"}
 
 
 def _search(variant: str, share: float, luck: Random) -> Iterator[Json]:
-    overloaded = variant == "neural" and share > _OVERLOAD
-    if luck.random() < (0.13 if overloaded else 0.08):
+    neural = 0.14 if share > _OVERLOAD else 0.075
+    if luck.random() < (neural if variant == "neural" else 0.08):
         yield {"event": "search_timeout"}
     elif luck.random() < 0.3:
         yield {"event": "result_click"}
 
 
 def _read(variant: str, share: float, luck: Random) -> Iterator[Json]:
-    if luck.random() < {"free-trial": 0.085, "save-time": 0.065}.get(variant, 0.05):
+    if luck.random() < {"free-trial": 0.08, "save-time": 0.06}.get(variant, 0.05):
         yield {"event": "sign_up"}
 
 
@@ -94,7 +94,8 @@ EXPERIMENTS = (
                 {"key": "save-time", "payload": {"text": "Save an hour a day"}},
             ],
             "metrics": [_metric("sign_up")],
-            "bandit": {"update_every": "2s", "min_users": 200},
+            # A firm prior spreads the learning over half a minute, where a newcomer can watch it.
+            "bandit": {"update_every": "1s", "min_users": 200, "prior": [100, 1_400]},
         },
         _read,
     ),
@@ -111,7 +112,7 @@ def start_experiments(client: httpx.Client) -> None:
 def send_visitors(client: httpx.Client) -> None:
     """For ever."""
     began, numbers = time.monotonic(), itertools.count(1)
-    luck = Random(1)
+    luck = {scenario.key: Random(scenario.key) for scenario in EXPERIMENTS}
     while True:
         now = time.monotonic()
         pace = 1 if now - began < _RUSH_SECONDS else _TRICKLE
@@ -119,7 +120,7 @@ def send_visitors(client: httpx.Client) -> None:
             users = [f"simulated-{next(numbers)}" for _ in range(round(pace * scenario.visitors))]
             # The server is shutting down, or one of its processes is starting again.
             with suppress(httpx.TransportError):
-                _visit(client, scenario, users, luck)
+                _visit(client, scenario, users, luck[scenario.key])
         time.sleep(max(now + _TICK_SECONDS - time.monotonic(), 0))
 
 

@@ -106,7 +106,7 @@ async def _confirmation(
     experiment, report = await current(here.node, key), None
     if verb in ("start", "ramp", "ship") and experiment.started and await refreshed(here.node):
         report = await reports.report(experiment, models=False)
-    winners = report["verdict"]["winners"] if report else []
+    winners = _likeliest_first(report) if report else []
     options = {name: given.get(name, usual) for name, usual in _defaults(experiment, verb, winners).items()}
     change, problem = None, None
     try:
@@ -127,6 +127,12 @@ async def _confirmation(
         problem=problem,
         refused=None if problem else refused,
     )
+
+
+def _likeliest_first(report: dict[str, Any]) -> list[str]:
+    """The verdict's winners."""
+    chances = {row["key"]: row["prob_best"] or 0 for row in report["metrics"][0]["variants"]}
+    return sorted(report["verdict"]["winners"], key=lambda key: -chances[key])
 
 
 def _check_verb(verb: str) -> None:

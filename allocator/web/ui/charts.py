@@ -132,6 +132,7 @@ def _drawn(axes: Axes) -> Markup:
     drawn = ElementTree.fromstring(file.getvalue())
     names = {artist.get_gid() for artist in axes.get_children()}
     svg = ElementTree.Element("svg", viewBox=drawn.attrib["viewBox"], preserveAspectRatio="none")
+    svg.set("aria-hidden", "true")
     for group in drawn.iter(f"{_SVG}g"):
         if (name := group.get("id")) and name in names:
             # A shape may be defined in one place and moved into position by a `use`.
@@ -148,7 +149,9 @@ def _round_times(start: int, end: int) -> list[tuple[float, str]]:
     # Under a few seconds it would tick in microseconds.
     span = (dates.num2date(time / _DAY) for time in (start, max(end, start + 4_000)))  # type: ignore[no-untyped-call]
     days = [day for day in locator.tick_values(*span) if start <= day * _DAY <= end]  # type: ignore[no-untyped-call]
-    gap = days[1] - days[0] if len(days) > 1 else (end - start) / _DAY
+    gap = max(np.diff(days), default=(end - start) / _DAY)
+    # Every other day would put the 31st beside the 1st.
+    days = [day for day, following in pairwise([*days, np.inf]) if following - day > 0.7 * gap]
     form = "%H:%M:%S" if gap < 0.9 / 1_440 else "%H:%M" if gap < 0.9 else "%-d %b" if gap < 27 else "%b %Y"
     moments = dates.num2date(days)  # type: ignore[no-untyped-call]
     return [

@@ -1,8 +1,9 @@
 """Numbers and times as the pages show them."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from itertools import zip_longest
 from typing import Any
 
 from allocator.service import clock
@@ -73,6 +74,18 @@ def ago(time: int | str) -> str:
 
 def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
+
+
+def differences(old: Any, new: Any, path: str) -> Iterator[tuple[str, str, str]]:
+    """Each part that differs, by its path, so that one changed weight is not lost among fifty variants."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            yield from differences(old.get(name), new.get(name), f"{path}.{name}")
+    elif isinstance(old, list) and isinstance(new, list) and any(isinstance(item, dict) for item in old):
+        for at, (before, after) in enumerate(zip_longest(old, new)):
+            yield from differences(before, after, f"{path}[{at}]")
+    elif as_json(old) != as_json(new):
+        yield path, as_json(old), as_json(new)
 
 
 def _sign(value: float) -> str:

@@ -3,14 +3,13 @@
 import asyncio
 import time
 from collections import Counter
-from contextlib import suppress
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from fastapi import Request, Response
 
 from allocator.core.errors import Unavailable
-from allocator.core.experiment import Experiment
+from allocator.core.experiment import Experiment, State
 from allocator.service.reports import Reports
 from allocator.service.status import status
 from allocator.web.context import Here
@@ -23,7 +22,7 @@ from allocator.web.ui.shares import served
 
 router = page_router()
 
-STATES = ("running", "paused", "shadow", "draft", "shipped", "stopped")
+STATES: tuple[State, ...] = ("running", "paused", "shadow", "draft", "shipped", "stopped")
 _PER_PAGE = 25
 _BUDGET_SECONDS = 0.25
 _FRESH_SECONDS = 2.0
@@ -34,6 +33,7 @@ class Glance(NamedTuple):
     read_at: float
     users: int
     verdict: dict[str, Any]
+    sound: dict[str, Any] | None
 
 
 _kept: WeakKeyDictionary[Reports, dict[str, Glance]] = WeakKeyDictionary()
@@ -53,6 +53,7 @@ async def overview(
     ]
     chosen = [one for one in found if state not in STATES or one.state == state]
     chosen.sort(key=lambda one: (one.key not in health.alarms, STATES.index(one.state)))
+    states = Counter(one.state for one in found)
     pages = max(-(-len(chosen) // _PER_PAGE), 1)
     number = {str(n): n for n in range(1, pages + 1)}.get(request.query_params.get("page", ""), 1)
     shown = chosen[(number - 1) * _PER_PAGE : number * _PER_PAGE]
@@ -60,8 +61,10 @@ async def overview(
     etags = {one.etag for one in everything}
     glances = _kept[reports] = {key: one for key, one in _kept.get(reports, {}).items() if one.etag in etags}
     if readable:
-        with suppress(Unavailable):
+        try:
             await _look_again(reports, [one for one in shown if one.phases], glances)
+        except Unavailable:
+            readable = False
     prepare_charts()
     return render(
         request,
@@ -70,7 +73,7 @@ async def overview(
         readable=readable,
         total=len(everything),
         found=len(found),
-        states={name: count for name in STATES if (count := Counter(one.state for one in found)[name])},
+        states={name: states[name] for name in STATES if name in states},
         rows=[(one, glances.get(one.key), served(one), colours_of(one)) for one in shown],
         loading=readable and any(one.phases and one.key not in glances for one in shown),
         page=number,
@@ -86,4 +89,6 @@ async def _look_again(reports: Reports, experiments: list[Experiment], glances: 
         if ages[experiment.key] < _FRESH_SECONDS or time.monotonic() - began > _BUDGET_SECONDS:
             return
         report = await reports.report(experiment, main_phase(experiment), models=False)
-        glances[experiment.key] = Glance(experiment.etag, began, report["users"], report["verdict"])
+        glances[experiment.key] = Glance(
+            experiment.etag, began, report["users"], report["verdict"], report["sound"]
+        )

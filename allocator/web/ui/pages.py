@@ -44,6 +44,7 @@ _templates = Environment(
     auto_reload=False,
 )
 _templates.filters.update(figures.FILTERS)
+_templates.globals["differences"] = figures.differences
 _templates.globals["static"] = lambda name: f"/ui/static/{name}?v={_VERSIONS[name]}"
 
 

@@ -84,7 +84,9 @@ def _marks(history: list[dict[str, Any]], start: int, end: int) -> Iterator[Mark
         time, action = milliseconds(entry["time"]), entry["action"]
         if time < start:
             continue
-        if action == "start" or entry["percent"] != before["percent"]:
+        if action == "start" and entry["percent"] == 100:
+            label = "Resumed" if before["state"] == "paused" else "Started"
+        elif action == "start" or entry["percent"] != before["percent"]:
             label = f"{entry['percent']:g}%"
         else:
             label = _MARKS.get(action, "")
