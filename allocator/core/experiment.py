@@ -111,6 +111,12 @@ class Experiment(Record):
         return None if self.ended else self.definition.layer
 
     @property
+    def leaving(self) -> list[str]:
+        """Variants that an edit has removed, but which are served until its weights take effect."""
+        listed = self.definition.shares if self.weights_pending else None
+        return [slot.key for slot in self.slots if listed and slot.key not in listed and not slot.removed_by]
+
+    @property
     def gate(self) -> float:
         """The share of users who enter. A ramp admits a control beside its treatments, by weight."""
         if self.definition.strategy != "ramp":

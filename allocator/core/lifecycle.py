@@ -1,6 +1,6 @@
 """Changes of state and stage. Each returns None where it would change nothing: repeating is harmless."""
 
-from allocator.core.errors import Conflict, Invalid
+from allocator.core.errors import Conflict, Invalid, Unavailable
 from allocator.core.experiment import CONTROL, Change, Experiment, Phase, PhaseName, Shipment
 from allocator.core.ids import quoted
 
@@ -23,6 +23,13 @@ def start(experiment: Experiment, now: int) -> Change | None:
         case "running":
             return None
         case "paused":
+            if experiment.leaving:
+                # It may be the one that did the harm, and guardrails no longer watch it.
+                raise Unavailable(
+                    f"{quoted(experiment.leaving[0])} would be served again until every node has logged its "
+                    "earlier answers: retry, and if this lasts, see `allocator status` for a silent node.",
+                    "weights_pending",
+                )
             resumed = experiment.but(state=experiment.resumes, stage_since=now)
             return Change(resumed, "start", f"Resumed, as {experiment.resumes}.")
         case "shipped" | "stopped":

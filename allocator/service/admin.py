@@ -22,6 +22,7 @@ Step = Callable[[Experiment, int], Change | None]
 
 _TRIES = 50
 _OBEY_SECONDS = 1.0
+_REMOVAL_SECONDS = 5.0
 
 
 class Author(NamedTuple):
@@ -94,6 +95,12 @@ class Admin:
             raise Unavailable(
                 f"A pause of {key} made during an outage is being recorded: retry.", "contended"
             )
+
+        async def can_resume() -> bool:
+            experiment = await self.get(key)
+            return not (resume and experiment.state == "paused" and experiment.leaving)
+
+        await clock.wait_until(can_resume, _REMOVAL_SECONDS)
         return await self.change(key, lifecycle.start if resume else lifecycle.launch, author)
 
     async def pause(self, key: str, author: Author) -> tuple[Experiment, bool]:

@@ -15,8 +15,8 @@ import pytest
 from allocator.cli.connection import Connection
 from tests.harness.api import ids
 from tests.harness.cli import Cli, run
-from tests.harness.redis import free_port
-from tests.harness.serve import ALLOCATOR, environment
+from tests.harness.redis import RedisServer, free_port
+from tests.harness.serve import ALLOCATOR, Serve, environment
 from tests.harness.waiting import eventually
 from tests.rollout.crowd import act, visit
 
@@ -81,6 +81,15 @@ def test_show_says_what_a_ramp_waits_for_and_why_it_stopped(node, cli, event):
     eventually(lambda: node.show(key)["state"] == "paused")
     assert "A guardrail paused it. b harms the guardrail crash" in cli("show", key)
     assert "guardrail harmed" in cli("results", key)
+
+
+def test_a_pause_without_redis_says_how_far_it_reaches(tmp_path):
+    with RedisServer(tmp_path / "redis") as redis, Serve(tmp_path, redis_url=redis.url, workers=1) as node:
+        key = node.create()
+        redis.stop()
+        done = run("pause", key, **Cli(node).settings)
+        assert (done.returncode, done.stdout) == (0, f"{key} is paused: everyone gets a.\n")
+        assert "only this node" in done.stderr
 
 
 def test_peek_tells_what_a_user_gets_and_leaves_no_trace(node, cli):

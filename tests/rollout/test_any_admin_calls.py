@@ -22,7 +22,7 @@ from allocator.core import editing, lifecycle
 from allocator.core.cells import Cell
 from allocator.core.decision import compile_plan
 from allocator.core.definition import Definition
-from allocator.core.errors import Conflict, Invalid
+from allocator.core.errors import Refusal
 from allocator.core.fields import parse
 from allocator.core.outcome import Needs
 from allocator.service import steering
@@ -88,7 +88,7 @@ class Core:
         self.now += 2 * 86_400_000
         try:
             change = step(self.experiment, self.now)
-        except (Conflict, Invalid):
+        except Refusal:
             return False
         self.experiment = change.experiment if change else self.experiment
         return True
@@ -115,7 +115,7 @@ class Http:
         return {user: {name: answer[name] for name in ANSWER} for user, answer in answers.items()}
 
     def _taken(self, response):
-        assert response.status_code in (200, 409, 422), response.text
+        assert response.status_code in (200, 409, 422, 503), response.text
         return response.is_success
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tests.harness.api import ids, variants
+from tests.harness.api import ids, ok, variants
 from tests.harness.waiting import eventually
 from tests.rollout.crowd import (
     about,
@@ -141,8 +141,8 @@ def test_dropping_the_harmful_variant_lets_the_rest_go_on(node, event):
     act(node, visit(node, key, ids(4_000)), event, {"a": 0.1, "b": 0.1, "c": 0.3})
     eventually(lambda: node.show(key)["state"] == "paused")
 
-    node.edit(key, variants=variants("a", "b"))
-    assert node.show(key)["state"] == "paused"
-    node.do(key, "start")
+    assert ok(node.try_edit(key, variants=variants("a", "b")))["state"] == "paused"
+    eventually(lambda: node.try_do(key, "start").is_success)
+    assert "c" not in served(visit(node, key, ids(500))).values()
     eventually(lambda: allocation(node, key)["percent"] == 50)
     assert node.show(key)["state"] == "running"
