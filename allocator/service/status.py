@@ -85,6 +85,8 @@ async def _ask_redis(node: Node, found: Status) -> None:
     await node.snapshot.refresh()
     # A write on every route, for Redis also fails by being full or read-only, or by losing one shard.
     await node.presence.check_writable()
+    if await node.client.may_evict():
+        found.problems.append("Redis may evict enrolments unnoticed: set its maxmemory-policy to noeviction.")
     now = clock.now()
     for name, member in (await node.presence.nodes.members()).items():
         found.nodes.append(NodeStatus(name, round(member.silence, 3), max(now - member.value, 0) / 1000))

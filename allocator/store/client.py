@@ -93,6 +93,10 @@ class Client:
                     async with asyncio.timeout(TIMEOUT):
                         await server.count_replicas()
 
+    async def may_evict(self) -> bool:
+        async with self._failing_as_unavailable(TIMEOUT):
+            return any([await server.may_evict() for server in set(self._servers)])
+
     async def placement(self) -> list[Server]:
         """Compares equal for as long as no failover or migration has moved a shard."""
         async with self._failing_as_unavailable(TIMEOUT):

@@ -105,6 +105,8 @@ class Journal:
     def close(self) -> None:
         self._retry_at = 0.0
         self.retry()
+        if self.lost or self.held:
+            _log.error("This process could not log %d of its answers.", self.lost + self.held)
         self.lost, self.held = self.lost + self.held, 0
         self._waiting.clear()
         self._seal()

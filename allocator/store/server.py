@@ -40,6 +40,7 @@ class Server:
         # This also checks the options. TLS connections share certificates for as long as one of them exists,
         # and reading those again for each attempt during an outage would hold up every answer.
         self._last_closed: AbstractConnection = self._connection_class(**self._options)
+        self._tells = True
         self._replicas: int | None = None
         self._missed_since = 0.0
 
@@ -79,6 +80,18 @@ class Server:
             self._heard_from(await _wait(connection, _ALL, _REPLICA_WAIT_MS))
         finally:
             await self._release(connection)
+
+    async def may_evict(self) -> bool:
+        """False, too, where the user may not ask."""
+        if not self._tells:
+            return False
+        try:
+            lines = (await self.call("INFO", "memory")).split()
+        except ResponseError:
+            self._tells = False
+            return False
+        limited = any(line.startswith(b"maxmemory:") and line != b"maxmemory:0" for line in lines)
+        return limited and b"maxmemory_policy:noeviction" not in lines
 
     def forget_replicas(self) -> None:
         self._replicas, self._missed_since = None, 0.0

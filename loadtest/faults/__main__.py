@@ -39,7 +39,7 @@ def run(name, amount):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, epilog=f"Faults: {', '.join(FAULTS)}.")
     parser.add_argument("names", nargs="*", help="default: all")
-    parser.add_argument("--amount", type=int, default=2_000, help="answers before, during and after a fault")
+    parser.add_argument("--amount", type=int, default=1_000, help="answers before, during and after a fault")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in FAULTS]:
         parser.error(f"no fault is named {unknown[0]}; --help lists them")

@@ -69,7 +69,10 @@ def check_store(node, traffic, excuses):
         assert found == expected, (
             f"{key}: ledger lacks {_few(expected - found)}, has {_few(found - expected)}"
         )
-        _check_sums(node, key, expected)
+        # A per-request draw's events carry all that they need, so they count even if it was not logged.
+        answers = (told.answer for told in traffic.told if kind == "draws")
+        strays = [(one["variant"], spent[one[unit]]) for one in answers if one[unit] not in variants]
+        _check_sums(node, key, expected, strays)
     return unlogged, redrawn
 
 
@@ -118,10 +121,12 @@ def _check_variants(node, key, ledger, traffic, excuses):
     return len(moved)
 
 
-def _check_sums(node, key, rows):
+def _check_sums(node, key, rows, strays):
     expected = defaultdict(Counter)
     for (_, variant, spent, bought), count in rows.items():
         expected[variant].update(users=count, conversions=count * bought, total=count * spent)
+    for variant, spent in strays:
+        expected[variant].update(conversions=int(spent > 0), total=spent)
     bought, revenue = (metric["variants"] for metric in node.results(key)["metrics"])
     for one, other in zip(bought, revenue, strict=True):
         found = Counter(users=one["users"], conversions=one["conversions"], total=other["total"])
