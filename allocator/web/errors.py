@@ -8,6 +8,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.routing import Match, Mount
 
 from allocator.core import errors
 from allocator.core.errors import Refusal
@@ -49,6 +50,17 @@ def error_response(refusal: Refusal, body: Any = None, status: int | None = None
     )
 
 
+def _allowed(request: Request) -> str:
+    """The router names only the methods of the first route on the path. A mount holds only files."""
+    routes = [route for route in request.app.routes if not isinstance(route, Mount)]
+
+    def takes(method: str) -> bool:
+        scope = {"type": "http", "method": method, "path": request.scope["path"], "headers": []}
+        return any(route.matches(scope)[0] == Match.FULL for route in routes)
+
+    return ", ".join(filter(takes, ("GET", "HEAD", "POST", "PUT", "DELETE"))) or "GET, HEAD"
+
+
 def handle_errors(app: FastAPI) -> None:
     @app.exception_handler(Refusal)
     async def refused(_: Request, refusal: Refusal) -> Response:
@@ -68,7 +80,8 @@ def handle_errors(app: FastAPI) -> None:
             "error": HTTPStatus(error.status_code).name.lower(),
             "detail": details.get(error.status_code, error.detail),
         }
-        return Json(body, error.status_code, error.headers)
+        headers = {"Allow": _allowed(request)} if error.status_code == 405 else error.headers
+        return Json(body, error.status_code, headers)
 
     @app.exception_handler(ClientDisconnect)
     async def gone(_: Request, __: ClientDisconnect) -> Response:

@@ -109,6 +109,13 @@ def test_generated_requests_get_no_500_and_no_answer_outside_the_schema(served, 
     assert f"Tested: {len(operations(document))}\n" in done.stdout
 
 
+def test_a_wrong_method_is_told_all_the_right_ones(served, document):
+    for path, methods in document["paths"].items():
+        response = served.http.patch(path.format(key="any", node="any"))
+        allowed = set(response.headers["Allow"].lower().split(", ")) - {"head"}
+        assert (response.status_code, allowed) == (405, set(methods)), path
+
+
 def test_the_docs_page_shows_every_call_from_the_node_alone(served, document):
     with chromium() as browser:
         page, fetched, errors = browser.new_page(), [], []
