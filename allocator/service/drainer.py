@@ -1,7 +1,6 @@
 """Draining this node's journals into the ledger and the log, whether their writers are alive or dead."""
 
 import logging
-import os
 import shutil
 import time
 
@@ -14,7 +13,8 @@ from allocator.store.segments import Segment, list_segments, read_stretch
 
 # A failover can take back what Redis acknowledged. A drained segment stays this long, to be drained again.
 _KEPT_SECONDS = 60
-_MOST_LAG_MS = 1_200
+_MOST_LAG_MS = 800
+_PAUSE_SECONDS = 0.0005
 _SPARE_DISK_BYTES = 256 << 20
 _log = logging.getLogger(__name__)
 
@@ -93,9 +93,9 @@ class Drainer:
         return bool(read_gauges(self._node.data.run).get(("journal_held_answers",)))
 
     def _give_way(self) -> None:
-        """Let a worker that is waiting for this core have it, unless the journals are getting away."""
+        """Leave Redis and this core to the workers for a moment, unless the journals are getting away."""
         if clock.now() - self._drained_until < _MOST_LAG_MS:
-            os.sched_yield()
+            time.sleep(_PAUSE_SECONDS)  # shorter than the event loop's timers can be
 
     async def _beat(self) -> None:
         await self._node.presence.nodes.beat(self._name, self._drained_until)
