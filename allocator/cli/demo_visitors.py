@@ -36,7 +36,7 @@ def _shop(variant: str, share: float, luck: Random) -> Iterator[Json]:
 
 
 def _search(variant: str, share: float, luck: Random) -> Iterator[Json]:
-    neural = 0.14 if share > _OVERLOAD else 0.075
+    neural = 0.17 if share > _OVERLOAD else 0.075
     if luck.random() < (neural if variant == "neural" else 0.08):
         yield {"event": "search_timeout"}
     elif luck.random() < 0.3:
@@ -44,7 +44,7 @@ def _search(variant: str, share: float, luck: Random) -> Iterator[Json]:
 
 
 def _read(variant: str, share: float, luck: Random) -> Iterator[Json]:
-    if luck.random() < {"free-trial": 0.08, "save-time": 0.06}.get(variant, 0.05):
+    if luck.random() < {"free-trial": 0.09, "save-time": 0.055}.get(variant, 0.05):
         yield {"event": "sign_up"}
 
 
@@ -95,7 +95,7 @@ EXPERIMENTS = (
             ],
             "metrics": [_metric("sign_up")],
             # A firm prior spreads the learning over half a minute, where a newcomer can watch it.
-            "bandit": {"update_every": "1s", "min_users": 200, "prior": [100, 1_400]},
+            "bandit": {"update_every": "1s", "min_users": 200, "prior": [200, 2_800]},
         },
         _read,
     ),
