@@ -15,7 +15,7 @@ import uvloop
 from allocator.service.settings import Settings
 from allocator.store.datadir import BACKOFFICE_SOCKET, DataDir
 
-_NICENESS = 5
+_NICENESS = 10  # workers come first, yet on a saturated core a tenth is left for a pause or a guardrail
 
 
 async def _run(role: str, lifeline: int, listener: int | None) -> None:
@@ -37,7 +37,7 @@ async def _run(role: str, lifeline: int, listener: int | None) -> None:
     else:
         from allocator.service.updater_process import run_updater
 
-        os.nice(2 * _NICENESS)
+        os.nice(_NICENESS)
         await run_updater(settings, stop)
 
 
