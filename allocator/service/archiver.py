@@ -46,14 +46,12 @@ class Archiver:
         self._archived_at = time.monotonic()
         self._checked_at: float | None = None
         self._last_read: Numbered | None = None
-        self._committed: int | None = None  # the last batch archived, for as long as that was this one's work
+        self._committed: ArchiveFile | None = None  # while it is the newest, the folder matches the list
 
     async def step(self) -> None:
         node = self._node
         node.snapshot.check_ready()
         state, now = await node.stream.state(), time.monotonic()
-        if state.archived != self._committed:
-            self._committed = None
         if state.last == state.archived:
             self._archived_at = now
         large = state.bytes >= min(_FILE_BYTES, node.settings.stream_limit // 2)
@@ -81,6 +79,8 @@ class Archiver:
     async def _finish_last(self) -> int:
         """Finish what a crash may have cut short. Returns how many files are listed."""
         files, newest = await self._node.stream.newest_file()
+        if newest != self._committed:
+            self._committed = None
         if newest:
             await asyncio.to_thread(self._archive.publish, newest)
         return files
@@ -91,14 +91,14 @@ class Archiver:
             archive_id = await asyncio.to_thread(archive.id) or secrets.token_hex(8)
             await asyncio.to_thread(archive.mark, archive_id)
         if self._committed is None:
-            await self._supersede_unlisted()
+            await self._match_list()
         await asyncio.to_thread(archive.discard_pending, state.archived, store)
         self._last_read = None
         file, size = await asyncio.to_thread(
             archive.write, self._batches(state, files, asyncio.get_running_loop()), store
         )
         if await self._commit(state.archived, size, file, archive_id, files):
-            self._committed = file.last
+            self._committed = file
             await asyncio.to_thread(archive.publish, file)
 
     async def _commit(self, archived: int, size: int, file: ArchiveFile, archive_id: str, files: int) -> bool:
@@ -109,15 +109,21 @@ class Archiver:
             except HeldStill:
                 await asyncio.sleep(1)
 
-    async def _supersede_unlisted(self) -> None:
-        """After a restore, a reset or a lossy failover, their answers may be about to be archived again."""
-        published = await asyncio.to_thread(self._archive.published, self._node.client.store)
+    async def _match_list(self) -> None:
+        """After a restore, a reset or a lossy failover, answers may be about to be archived again."""
+        archive, store = self._archive, self._node.client.store
+        published = await asyncio.to_thread(archive.names, "assignments", store)
+        superseded = await asyncio.to_thread(archive.names, "superseded", store)
         # Read second, for a file is listed before it is published.
-        archived = (await self._node.stream.state()).archived
-        for first, name in published:
-            if first > archived:
-                _log.warning("Redis no longer lists %s: moving it to the archive's superseded/.", name)
-                await asyncio.to_thread(self._archive.supersede, name)
+        listed: list[ArchiveFile] = []
+        while files := (await self._node.stream.read(0, 0, len(listed)))[0]:
+            listed += files
+        for name in published - {file.name for file in listed}:
+            _log.warning("Redis no longer lists %s: moving it to the archive's superseded/.", name)
+            await asyncio.to_thread(archive.supersede, name)
+        for file in listed:
+            if file.name in superseded:
+                await asyncio.to_thread(archive.publish, file)
 
     def _batches(self, state: StreamState, files: int, loop: asyncio.AbstractEventLoop) -> Iterator[Numbered]:
         """For the writer's thread: a file's worth of batches, fetched a few at a time."""

@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 import numpy as np
@@ -175,8 +176,10 @@ class Archive:
 
     def publish(self, file: ArchiveFile) -> None:
         """Move a listed file into place, unless that has been done."""
-        if self._files.get_file_info(self._pending(file)).is_file:
-            self._move(self._pending(file), self._published(file))
+        # A superseded file is listed again if a later backup is restored.
+        for source in (self._pending(file), f"{self._root}/superseded/{file.name}"):
+            if self._files.get_file_info(source).is_file:
+                self._move(source, self._published(file))
 
     def discard_pending(self, up_to: int, store: str = "") -> None:
         """Delete unlisted files that begin at or before a batch which is archived by now."""
@@ -185,10 +188,8 @@ class Archive:
                 with suppress(FileNotFoundError):
                     self._files.delete_file(path)
 
-    def published(self, store: str) -> list[tuple[int, str]]:
-        """The first batch and the name of each file that one store has in `assignments/`."""
-        folder = f"{self._root}/assignments/"
-        return [(first, path.removeprefix(folder)) for first, path in self._own_files("assignments", store)]
+    def names(self, folder: Literal["assignments", "superseded"], store: str) -> set[str]:
+        return {path.removeprefix(f"{self._root}/{folder}/") for _, path in self._own_files(folder, store)}
 
     def supersede(self, name: str) -> None:
         self._move(f"{self._root}/assignments/{name}", f"{self._root}/superseded/{name}")

@@ -93,8 +93,9 @@ class Server:
         limited = any(line.startswith(b"maxmemory:") and line != b"maxmemory:0" for line in lines)
         return limited and b"maxmemory_policy:noeviction" not in lines
 
-    def forget_replicas(self) -> None:
-        self._replicas, self._missed_since = None, 0.0
+    def note_demotion(self) -> None:
+        """Writes under way must still be doubted, but should it lead again its old replicas are long gone."""
+        self._missed_since = self._missed_since or time.monotonic()
 
     async def _await_replicas(self, connection: AbstractConnection) -> None:
         """Every replica must have the write: one that has gone silent may be the next primary."""

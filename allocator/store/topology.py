@@ -82,7 +82,7 @@ class Topology:
                 failure = error
                 continue
             for demoted in set(self._owners) - set(owners):
-                demoted.forget_replicas()
+                demoted.note_demotion()
             self._owners = owners
             return owners
         raise failure

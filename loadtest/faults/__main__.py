@@ -29,9 +29,9 @@ def run(name, amount):
         print(f"{name:30} FAILED: its servers' files are in {folder}", flush=True)
         return False
     shutil.rmtree(folder)
-    passed = result.longest_wait <= _LONGEST_WAIT and all(taken <= 1 for taken in rig.timings.values())
+    passed = result.longest_wait <= _LONGEST_WAIT and not rig.late
     figures = "".join(f"{figure:10,.0f}" for figure in (*result[:-1], 1000 * result.longest_wait))
-    notes = "".join(f"; {taken:.2f} s for {what}" for what, taken in rig.timings.items())
+    notes = "".join(f"; {note}" for note in rig.notes)
     print(f"{name:30}{figures}  {'ok' if passed else 'TOO SLOW'}{notes}", flush=True)
     return passed
 

@@ -46,7 +46,7 @@ def check_store(node, traffic, excuses):
     """Returns how many answers were not logged, and how many users were drawn twice."""
     logs = {key: node.log(key) for key in traffic.keys.values()}
     unlogged = _check_log([row for log in logs.values() for row in log], traffic, excuses)
-    redrawn = 0
+    redrawn, late = 0, set(unlogged.values())
     for kind, key in traffic.keys.items():
         unit = "assignment_id" if kind == "draws" else "user_id"
         export = node.export(key)
@@ -62,8 +62,11 @@ def check_store(node, traffic, excuses):
             if event["event"] == key:
                 spent[event[unit]] += event["value"]
         users = {row[unit]: row["user_id"] for row in enrolled}
-        if not unlogged:
-            assert spent.keys() <= variants.keys(), f"{key}: buyers are not enrolled"
+        assert spent.keys() <= variants.keys() | unlogged.keys() | late, f"{key}: buyers are not enrolled"
+        # One whose first answer was not logged may be enrolled by a later one, after some of their events.
+        for row in export:
+            if kind != "draws" and row[unit] in late and float(row["revenue"]) <= spent[row[unit]]:
+                spent[row[unit]] = float(row["revenue"])
         expected = Counter((users[one], variants[one], spent[one], int(spent[one] > 0)) for one in variants)
         found = Counter((r["user_id"], r["variant"], float(r["revenue"]), int(r["bought"])) for r in export)
         assert found == expected, (
@@ -73,7 +76,7 @@ def check_store(node, traffic, excuses):
         answers = (told.answer for told in traffic.told if kind == "draws")
         strays = [(one["variant"], spent[one[unit]]) for one in answers if one[unit] not in variants]
         _check_sums(node, key, expected, strays)
-    return unlogged, redrawn
+    return len(unlogged), redrawn
 
 
 def check_archive(uri):
@@ -89,6 +92,7 @@ def check_archive(uri):
 
 
 def _check_log(log, traffic, excuses):
+    """Returns the user of each answer that is missing, by its id."""
     rows = {row["assignment_id"]: row for row in log}
     assert len(rows) == len(log), "the log holds an answer twice"
     answers = {told.answer["assignment_id"]: told.answer for told in traffic.told}
@@ -102,7 +106,7 @@ def _check_log(log, traffic, excuses):
     cut = Counter(one.user for one in traffic.broken if within(excuses.kills, one.at))
     untold = Counter(rows[name]["user_id"] for name in rows.keys() - answers.keys()) - cut
     assert not untold, f"the log holds answers that nobody was given: {_few(untold)}"
-    return len(missing)
+    return {name: answers[name]["user_id"] for name in missing}
 
 
 def _check_variants(node, key, ledger, traffic, excuses):

@@ -9,7 +9,7 @@ from allocator.core import lifecycle
 from allocator.core.experiment import Experiment
 from allocator.store import keys
 from loadtest.faults.processes import kill
-from loadtest.faults.rig import external, fault, private, two_nodes
+from loadtest.faults.rig import crowded, external, fault, two_nodes
 from tests.harness.redis import free_port
 from tests.harness.waiting import eventually
 
@@ -120,7 +120,8 @@ def missed_notification(rig):
     rig.expect("paused", rig.amount // 4)
     running = (told for told in list(rig.traffic.told) if told.answer["experiment"] == key)
     last = max(told.asked_at for told in running if told.answer["reason"] == "split")
-    rig.timings["obeying a pause that it was not told of"] = last - saved_at
+    rig.notes.append(f"obeyed in {max(last - saved_at, 0):.2f} s")
+    rig.late = last - saved_at > 1
     rig.node.do(key, "start")
 
 
@@ -140,10 +141,18 @@ def redis_empty_then_restore(rig):
     rig.traffic.replay_events()
 
 
-@fault(private)
-def backup(rig):
-    succeeds(rig.node, "backup", rig.folder / "backup")
+@fault(crowded)
+def large_backup_and_restore(rig):
+    file, began = rig.folder / "backup", time.monotonic()
+    succeeds(rig.node, "backup", file)
+    rig.notes.append(f"{file.stat().st_size / 1e6:.0f} MB backed up in {time.monotonic() - began:.1f} s")
     assert not rig.traffic.counts[503]
+    rig.working()
+    began = time.monotonic()
+    succeeds(rig.node, "restore", file, "--force")
+    rig.notes.append(f"restored in {time.monotonic() - began:.1f} s")
+    rig.traffic.replay_events()
+    assert rig.node.total(rig.crowd) == 1_000_000
 
 
 @fault(external)

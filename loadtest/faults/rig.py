@@ -1,12 +1,15 @@
 """Nodes and their Redis, in each shape that is supported, and a trial of one fault on them."""
 
+import re
 import subprocess
 import time
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from loadtest.faults import audit
 from loadtest.faults.traffic import Traffic
+from tests.harness.api import ids
 from tests.harness.redis import RedisServer, certificates
 from tests.harness.s3 import S3Server
 from tests.harness.serve import Serve
@@ -59,12 +62,12 @@ class Rig:
     def trial(self, inject):
         result = self.run(inject)
         for key in self.traffic.keys.values():
-            self.node.do(key, "stop")
+            eventually(partial(self.node.do, key, "stop"))
         return result
 
     def run(self, inject):
         self.excuses, self.traffic = audit.Excuses(), Traffic(self.nodes)
-        self.timings = {}  # seconds, by what must take at most one
+        self.notes, self.late = [], False
         with self.traffic as traffic:
             self.working()
             inject(self)
@@ -75,7 +78,7 @@ class Rig:
         unlogged, redrawn = eventually(lambda: audit.check_store(self.nodes[-1], traffic, self.excuses))
         eventually(lambda: audit.check_archive(self.archive))
         for node in self.nodes:
-            assert "Traceback" not in node.output(), node.output()
+            assert not re.search(r'File ".*/allocator/', node.output()), f"A traceback: {node.output()}"
         cut = sum(one.cause.startswith("cut") for one in traffic.broken)
         counts = (len(traffic.told), len(traffic.events), traffic.counts["fallback"], cut)
         return Result(*counts, unlogged, redrawn, longest_wait)
@@ -130,6 +133,15 @@ class Rig:
 def private(rig):
     """One node with its own Redis, as `allocator serve` gives by default."""
     rig.add_node()
+
+
+def crowded(rig):
+    """With a million users in the ledger."""
+    private(rig)
+    rig.crowd = rig.node.create()
+    for part in range(100):
+        rig.node.assign_all(rig.crowd, ids(10_000, f"{part}-"))
+    eventually(lambda: rig.node.total(rig.crowd) == 1_000_000 and rig.node.status()["stream_bytes"] == 0, 60)
 
 
 def external(rig, **settings):

@@ -7,9 +7,11 @@ import random
 import threading
 import time
 from collections import Counter, deque
+from functools import partial
 from typing import NamedTuple
 
 from tests.harness.api import variants
+from tests.harness.waiting import eventually
 
 APPS = 4
 _REST_SECONDS = 0.004
@@ -51,7 +53,8 @@ class Traffic:
         self._pipeline = threading.Thread(target=self._send, daemon=True)
         for kind, key in self.keys.items():
             metrics = [{"key": "bought", "event": key}, {"key": "revenue", "event": key, "type": "value"}]
-            nodes[0].create(key, variants=variants("a", "b", "c"), metrics=metrics, **_KINDS[kind])
+            definition = {"variants": variants("a", "b", "c"), "metrics": metrics, **_KINDS[kind]}
+            eventually(partial(nodes[0].create, key, **definition))
 
     def __enter__(self):
         self._asking.set()

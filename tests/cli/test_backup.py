@@ -114,6 +114,7 @@ def test_a_restore_takes_counts_back_but_no_definition(source, tmp_path, event):
     newer = source.create()
     eventually(lambda: source.total(key, "conversions") == 30 and source.status()["stream_bytes"] == 0)
     users = source.counts(key)
+    done(source, "backup", tmp_path / "later")
 
     assert "--force" in refused(source, "restore", tmp_path / "backup")
     assert "Kept this node's newer definitions" in done(source, "restore", tmp_path / "backup", "--force")
@@ -124,6 +125,12 @@ def test_a_restore_takes_counts_back_but_no_definition(source, tmp_path, event):
     source.send(purchases)
     eventually(lambda: source.total(key, "conversions") == 30 and source.status()["stream_bytes"] == 0)
     assert any(source.data_dir.glob("archive/superseded/*/*.parquet")) and len(source.log(key)) == 150
+    audit.check_archive((source.data_dir / "archive").as_uri())
+
+    done(source, "restore", tmp_path / "later", "--force")
+    source.assign(newer, "u1")
+    eventually(lambda: len(source.log(newer)) == 1 and source.status()["stream_bytes"] == 0)
+    assert len(source.log(key)) == 150
     audit.check_archive((source.data_dir / "archive").as_uri())
 
 

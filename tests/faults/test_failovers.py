@@ -5,7 +5,7 @@ from loadtest.faults import failovers
 
 @pytest.mark.parametrize(
     "name",
-    ["sentinel_failover", "slot_migration", "cluster_failover"],
+    ["sentinel_switchover", "sentinel_failover", "slot_migration", "cluster_failover"],
 )
 def test_nothing_is_lost_when_data_moves(survive, name):
     result = survive(getattr(failovers, name))
