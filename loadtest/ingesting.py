@@ -49,7 +49,7 @@ def _counted_per_cpu_second(node: Serve, name: str, users: int, every: int, path
 
 
 def events(seconds: int) -> Iterator[Row]:
-    users = 60_000 * seconds
+    users = 100_000 * seconds
     with bench_node() as node:
         everyone = _counted_per_cpu_second(node, "all", users, 1)
         yield Row.at_least(

@@ -9,6 +9,7 @@ from allocator.service import clock
 from allocator.service.node import Node
 from allocator.store.batches import Answers
 from allocator.store.meters import read_gauges
+from allocator.store.recent import Recent
 from allocator.store.segments import Segment, list_segments, read_stretch
 
 # A failover can take back what Redis acknowledged. A drained segment stays this long, to be drained again.
@@ -25,6 +26,7 @@ def _generations(experiments: list[Experiment]) -> frozenset[str]:
 
 class Drainer:
     def __init__(self, node: Node) -> None:
+        self.recent = Recent()
         self._node = node
         self._name = node.data.node_id()
         self._offsets: dict[str, int] = {}
@@ -78,9 +80,11 @@ class Drainer:
             # Enrolling twice changes nothing, so it comes before the step that moves the offset.
             await node.ledger.enrol((entry, rows) for entry, rows in jobs if not entry.per_request)
             draws = [(entry, len(rows)) for entry, rows in jobs if entry.per_request]
-            self._offsets[segment.name] = await node.stream.append(
+            self._offsets[segment.name], number = await node.stream.append(
                 segment.name, range(start, stretch.end), batch, draws, node.settings.stream_limit
             )
+            if number:
+                self.recent.add(number, digests)
             self._give_way()
             if stretch.damaged:
                 _log.warning(

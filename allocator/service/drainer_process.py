@@ -46,7 +46,7 @@ async def run_drainer(settings: Settings, stop: asyncio.Event) -> None:
 class _Chores:
     def __init__(self, node: Node) -> None:
         self.drainer = Drainer(node)
-        self._folder = Folder(node)
+        self._folder = Folder(node, self.drainer.recent)
         self._node = node
         self._last_batch = 0
         self._drained_at = 0.0

@@ -15,6 +15,7 @@ from allocator.service.node import Node, alive
 from allocator.service.targets import Target, Targets
 from allocator.store.inbox import ROW, Batch, Queue
 from allocator.store.ledger import DUPLICATE, EVENT, MATCHED, UNMATCHED, Measure, Rows
+from allocator.store.recent import Recent
 
 _EVENTS_AT_ONCE = 10_000
 _ROWS_AT_ONCE = 100_000  # an event is a row for every metric that listens to it
@@ -33,8 +34,9 @@ class _Search:
 
 
 class Folder:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, recent: Recent) -> None:
         self._node = node
+        self._recent = recent
 
     async def step(self) -> bool:
         """Whether there was so much to do that more is probably waiting."""
@@ -55,13 +57,16 @@ class Folder:
         )
 
     async def _count(self, queue: Queue, names: list[bytes], batch: Batch, live: int, settled: int) -> None:
-        events = batch.events
+        events, logged = batch.events, (await self._node.stream.state()).last
         searches = _searches(self._node.snapshot.view(Targets), batch)
+        ids = np.stack([events[field] for field in _IDS])
+        if batch.wait:
+            ids *= self._recent.may_hold(batch.logged, logged, ids)
         found = np.zeros((3, len(events)), bool)  # by status
         # Each experiment credits user_id if it can, else anonymous_id. The skew can reach the next period.
         at_once = max(_ROWS_AT_ONCE // len(events), 1)
-        for start, field, shift in product(range(0, len(searches), at_once), _IDS, (0, CLOCK_SKEW)):
-            await self._look(searches[start : start + at_once], batch, field, shift, found)
+        for start, digests, shift in product(range(0, len(searches), at_once), ids, (0, CLOCK_SKEW)):
+            await self._look(searches[start : start + at_once], batch, digests, shift, found)
 
         wanted = {}
         for search in searches:
@@ -81,21 +86,24 @@ class Folder:
         parked, due = None, 0
         if wanted:
             parked = _parked(events, kept, wanted, ~new | any_found, 2 * batch.wait or _FIRST_WAIT_MS)
+            parked.logged = logged
             due = min(int(events["time"][kept].max()) + CLOCK_SKEW + 1, live + parked.wait)
         await self._node.inbox.finish(queue, names, tallies, parked, due)
         for outcome, count in tallies.items():
             self._node.meter.count("events", outcome, by=count)
 
-    async def _look(self, searches: list[_Search], batch: Batch, field: str, shift: int, found: Rows) -> None:
+    async def _look(
+        self, searches: list[_Search], batch: Batch, digests: Rows, shift: int, found: Rows
+    ) -> None:
         events, now = batch.events, clock.now()
         jobs = [
             (search, measure, rows)
             for search in searches
-            for measure, rows in _by_book(search, events, field, shift)
+            for measure, rows in _by_book(search, events, digests, shift)
             if not 0 < measure.book.expires_at <= now
         ]
         replies = await self._node.ledger.fold(
-            ((measure, _ledger_rows(events, rows, field, measure)) for _, measure, rows in jobs),
+            ((measure, _ledger_rows(events, rows, digests[rows], measure)) for _, measure, rows in jobs),
             bool(batch.wait),
         )
         for (search, _, rows), statuses in zip(jobs, replies, strict=True):
@@ -121,11 +129,11 @@ def _searches(targets: Targets, batch: Batch) -> list[_Search]:
     return searches
 
 
-def _by_book(search: _Search, events: Rows, field: str, shift: int) -> list[tuple[Measure, Rows]]:
+def _by_book(search: _Search, events: Rows, digests: Rows, shift: int) -> list[tuple[Measure, Rows]]:
     target, periods = search.target, search.target.periods
     if not len(search.rows) or (shift and (target.per_request or not periods.length)):
         return []
-    rows = search.rows[events[field][search.rows] != 0]
+    rows = search.rows[digests[search.rows] != 0]
     numbers = np.zeros(len(rows), np.int64)
     if periods.length:
         # A draw's events are kept by when it was drawn, and a reshuffled user's by when they happened.
@@ -150,8 +158,8 @@ def _ticket_times(tickets: Rows) -> Rows:
     return times.astype(np.int64)
 
 
-def _ledger_rows(events: Rows, positions: Rows, field: str, measure: Measure) -> Rows:
-    rows, digests = np.empty(len(positions), EVENT), events[field][positions]
+def _ledger_rows(events: Rows, positions: Rows, digests: Rows, measure: Measure) -> Rows:
+    rows = np.empty(len(positions), EVENT)
     rows["digest"], rows["row"] = digests, events["ticket"][positions]
     rows["time"], rows["value"] = events["time"][positions], events["value"][positions]
     # A token names the event and its unit together, and lives in the unit's shard.

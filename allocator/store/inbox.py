@@ -44,6 +44,7 @@ class Batch(msgspec.Struct, array_like=True):
     # Once parked: for each metric still looking for some of the events, a bit for each row.
     wanted: dict[str, bytes] = {}
     wait: int = 0  # milliseconds, the last time that it was parked
+    logged: int = 0  # the log's last batch before that look, whose users it therefore saw
 
     @property
     def events(self) -> Rows:

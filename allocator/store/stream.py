@@ -30,6 +30,11 @@ class StreamState(NamedTuple):
     bytes: int
 
 
+class Appended(NamedTuple):
+    offset: int  # the journal's, in Redis: the stretch's end, unless Redis expected another start
+    number: int  # the batch's, or 0 if none was added
+
+
 class Numbered(NamedTuple):
     number: int
     data: bytes
@@ -44,8 +49,7 @@ class Stream:
 
     async def append(
         self, journal: str, stretch: range, batch: Answers, draws: Iterable[tuple[Entry, int]], limit: int
-    ) -> int:
-        """The journal's offset in Redis: the stretch's end, unless Redis expected another start."""
+    ) -> Appended:
         counts = [
             part
             for entry, count in draws
@@ -53,12 +57,12 @@ class Stream:
             for part in (keys.sums(entry.book.generation, entry.book.phase), entry.cell, count)
         ]
         data = msgspec.msgpack.encode(batch) if batch.codes else b""
-        offset: int = await self._client.run(
+        offset, number = await self._client.run(
             _APPEND, journal, stretch.start, stretch.stop, data, limit, *counts, replicate=True
         )
         if offset < 0:
             raise Unavailable("The log's stream is full, because nothing is being archived.", "stream_full")
-        return offset
+        return Appended(offset, number)
 
     async def offsets(self, journals: list[str]) -> list[int]:
         offsets: list[bytes | None] = []
