@@ -30,17 +30,15 @@ class GuardedProtocol(HttpToolsProtocol):
 
     # With these in its dictionary too, the object would have too many attributes for Python's fast lookups.
     __slots__ = (
-        "_dispatched", "_running", "closing", "fields", "idle_seconds", "in_body", "last_words", "owed",
-        "reading_seconds", "received", "target",
+        "_dispatched", "_running", "begun", "closing", "fields", "idle_seconds", "in_body", "last_words",
+        "owed", "reading_seconds", "received", "target",
     )  # fmt: skip
-
-    on_message_begin = None  # type: ignore[assignment]
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.target = b""
         self.fields: list[tuple[bytes, bytes]] = []
-        self.in_body = False
+        self.begun = self.in_body = False  # the request being read
         self.received = 0  # bytes of the request being read
         self.owed = 0  # responses
         self.closing = False
@@ -71,6 +69,9 @@ class GuardedProtocol(HttpToolsProtocol):
             elif self.received > _MOST_BYTES:
                 self.refuse(*_BODY_TOO_LARGE)
 
+    def on_message_begin(self) -> None:
+        self.begun = True
+
     def on_url(self, url: bytes) -> None:
         self.target += url
 
@@ -92,7 +93,7 @@ class GuardedProtocol(HttpToolsProtocol):
         if self._dispatched:
             super().on_message_complete()
         self.target, self.fields = b"", []
-        self.in_body = self._dispatched = False
+        self.begun = self.in_body = self._dispatched = False
         self.received = self.reading_seconds = 0
 
     def dispatch(self) -> None:
@@ -111,7 +112,7 @@ class GuardedProtocol(HttpToolsProtocol):
             )
         if self.last_words is not None:
             raise httptools.HttpParserError  # stops the parser
-        HttpToolsProtocol.on_message_begin(self)
+        super().on_message_begin()
         self.url = self.target
         for name, value in self.fields:
             super().on_header(name, value)
@@ -162,7 +163,7 @@ class GuardedProtocol(HttpToolsProtocol):
     def sweep(self) -> None:
         """Called once a second."""
         self.idle_seconds += 1
-        self.reading_seconds += self.received > 0 and not self.pipeline
+        self.reading_seconds += self.begun and not self.pipeline
         if self.last_words is not None and not self.owed:
             if self.idle_seconds > _LINGER_SECONDS:
                 self.transport.abort()
@@ -171,7 +172,7 @@ class GuardedProtocol(HttpToolsProtocol):
                 self.transport.abort()
         elif self.reading_seconds > (seconds := limits.BODY_SECONDS if self.in_body else limits.HEAD_SECONDS):
             self.refuse(408, "too_slow", f"The request did not arrive within {seconds} seconds.")
-        elif not self.owed and not self.received and self.idle_seconds > self.timeout_keep_alive:
+        elif not self.owed and not self.begun and self.idle_seconds > self.timeout_keep_alive:
             # Closing would wait for ever on a client that does not read.
             self.transport.abort() if self.transport.get_write_buffer_size() else self.transport.close()
 
@@ -198,7 +199,7 @@ class GuardedProtocol(HttpToolsProtocol):
 
     def shutdown(self) -> None:
         self.closing = True
-        if not self.owed and not self.received:
+        if not self.owed and not self.begun:
             self.transport.close()
         elif self.cycle:
             self.cycle.keep_alive = False

@@ -4,7 +4,9 @@ It takes only a plain, authorised request on a connection that owes nothing. All
 to FastAPI, whose routes call the same functions.
 """
 
+import re
 from collections.abc import Callable
+from hmac import compare_digest
 from typing import Any
 
 from allocator.core import limits
@@ -19,6 +21,7 @@ from allocator.web.context import Context
 from allocator.web.guard import GuardedProtocol
 
 _FLAG = f"{ofrep.FLAGS}/".encode()
+_GET = re.compile(rb"GET /assign\?([\w.~%&=+@:-]{1,2000}) HTTP/1\.1\r\n").match
 _PATHS = (b"/assign", _FLAG)
 _NEXT = b"%s%d\r\nconnection: keep-alive\r\n%s\r\n%s"
 _LAST = b"%s%d\r\nconnection: close\r\n%s\r\n%s"
@@ -30,7 +33,17 @@ _NOTABLE_LENGTHS = frozenset(map(len, (*_UNUSUAL, *_OF_BROWSERS, b"authorization
 
 
 class FastLane(GuardedProtocol):
-    __slots__ = ("_body", "_guarded", "_keep_alive", "_render", "_sharing", "_submit", "_tokens")
+    __slots__ = (
+        "_body",
+        "_guarded",
+        "_keep_alive",
+        "_passed",
+        "_render",
+        "_sharing",
+        "_submit",
+        "_tokens",
+        "_took",
+    )
 
     head = b""  # of every answer, up to the length's value
 
@@ -47,7 +60,26 @@ class FastLane(GuardedProtocol):
         self._body: bytes | None = None  # None unless the request being read is the lane's
         self._render: Callable[[Outcome, str, str | None], bytes] = Outcome.json
         self._keep_alive = True
+        self._took = False  # a request in the last read
+        self._passed = b""  # all that followed its first line
         self._sharing = b""  # the headers that let a web page read the answer
+
+    def data_received(self, data: bytes) -> None:
+        """A client's headers seldom change from one GET to the next. Those that the parser and the lane have
+        just passed on this connection need not be read again."""
+        busy = self.owed or self.begun or self.closing or self.flow.write_paused
+        line = None if busy or self.last_words is not None else _GET(data)
+        if line and compare_digest(data[line.end() :], self._passed) and self._passed:
+            try:
+                self._submit(asks.from_query(line[1]), self._respond)
+                self.owed = 1
+                return
+            except Refusal:
+                pass
+        self._passed, self._took = b"", False
+        super().data_received(data)
+        if line and self._took and self.owed == 1 and not self.begun:
+            self._passed = data[line.end() :]
 
     def on_headers_complete(self) -> None:
         if (
@@ -79,8 +111,9 @@ class FastLane(GuardedProtocol):
             super().on_message_complete()
             return
         self._keep_alive = self.parser.should_keep_alive()
-        self.owed = 1
-        self.target, self.fields, self.in_body = b"", [], False
+        self.owed, self._took = 1, True
+        self.target, self.fields = b"", []
+        self.begun = self.in_body = False
         self.received = self.reading_seconds = 0
 
     def _has_plain_headers(self) -> bool:

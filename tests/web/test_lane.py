@@ -73,8 +73,10 @@ extras = st.sampled_from(
 def test_the_lane_and_the_routes_agree(node):
     lanes = []
 
-    def seen(request):
+    def seen(first, request):
         with Wire(node) as wire:
+            # The lane does not parse again the headers that it has just passed.
+            wire.send(first).read()
             status, headers, body = wire.send(request).read()
         assert status < 500
         lanes.append(by_lane(headers))
@@ -88,12 +90,13 @@ def test_the_lane_and_the_routes_agree(node):
         return status, kept, body
 
     @settings(derandomize=True, max_examples=1_000, database=None, deadline=None)
-    @given(st.tuples(queries) | st.tuples(paths, bodies), extras)
-    def agree(parts, extra):
+    @given(st.tuples(queries) | st.tuples(paths, bodies), extras, st.none() | extras)
+    def agree(parts, extra, earlier):
         def build(headers):
             return get(f"/assign?{parts[0]}", headers) if len(parts) == 1 else post(*parts, headers)
 
-        assert seen(build(extra)) == seen(build(extra + BY_FASTAPI))
+        first = assign("first", headers=extra if earlier is None else earlier)
+        assert seen(first, build(extra)) == seen(first, build(extra + BY_FASTAPI))
         assert not lanes[-1]
 
     agree()
@@ -108,6 +111,17 @@ def test_pipelined_answers_keep_their_order(node):
         answers = [wire.read()[2].get("user_id") for _ in users]
         assert answers == [None if at % 3 == 2 else user for at, user in enumerate(users)]
         assert by_lane(wire.send(assign("again")).read()[1])
+
+
+def test_a_body_that_looks_like_the_last_request_is_only_a_body(node):
+    request = assign("inside")
+    head = post("/events", request).removesuffix(request)
+    with Wire(node) as wire:
+        assert wire.send(request).read()[0] == 200
+        wire.send(head)
+        node.assign("plain", "meanwhile")
+        assert wire.send(request).read()[0] == 422
+        assert wire.send(assign("next")).read()[2]["user_id"] == "next"
 
 
 def test_a_request_may_come_a_byte_at_a_time(node):
