@@ -8,7 +8,7 @@ from allocator.service import clock
 from allocator.store import keys
 from allocator.store.datadir import DataDir
 from loadtest.dashboard import page_seconds
-from tests.harness.api import ids, variants
+from tests.harness.api import ids, ok, variants
 from tests.harness.dashboard import convert
 from tests.harness.waiting import eventually
 
@@ -238,3 +238,34 @@ def test_an_experiment_can_be_paused_by_keyboard_alone(page, site):
         reach(name)
         page.wait_for_url(leads_to)
     assert site.show(key)["state"] == "paused"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"strategy": "ramp", "ramp": {"stages": [0, 30], "hold": "1h"}, "holdout": 50, "random_bucket": 50},
+        {"strategy": "bandit", "unit": "request", "analysis": {"planned_users": 1}},
+        {"reshuffle_every": "1h", "layer": {"key": "states", "range": [0, 50]}, "random_bucket": 10},
+    ],
+)
+def test_every_page_opens_in_every_state(site, visitor, fields):
+    metrics = [{"key": "m", "guardrail": True}, {"key": "n", "type": "value"}]
+    key = site.create(start=False, variants=variants("a", "b", "c"), metrics=metrics, **fields)
+    wider = {"layer": fields["layer"] | {"range": [0, 80]}} if "layer" in fields else {}
+    steps = [
+        lambda: site.do(key, "shadow"),
+        lambda: site.do(key, "pause"),
+        lambda: [site.do(key, "start") for _ in range(2)],
+        lambda: ok(site.try_edit(key, variants=variants("a", "b", "d"), **wider)),
+        lambda: site.do(key, "ship", variant="b", holdback=20),
+        lambda: site.do(key, "stop", force=True),
+    ]
+    for step in steps:
+        step()
+        site.assign_all(key, ids(50))
+        site.results(key)
+        phases = [f"?phase={name}" for name in site.show(key)["allocation"]["phases"]]
+        for rest in (*phases, "/models", "/start", "/ramp", "/ship"):
+            assert visitor.get(f"/ui/experiments/{key}{rest}").status_code == 200, rest
+        for path in (f"/ui?q={key}", f"/ui/lookup?experiment={key}&user_id=u1"):
+            assert f">{key}</a>" in visitor.get(path).text
