@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,8 @@ from loadtest.dashboard import page_seconds
 from loadtest.ingesting import event_bodies
 from loadtest.rig import CONNECTIONS, Run, bench_node, download, finish, load_node, wrk
 from loadtest.table import Row
+
+_REFRESH_SECONDS = 3  # as an open page does
 
 
 def _beside(measure: Callable[[], Run], *jobs: Callable[[], object]) -> Run:
@@ -48,10 +51,10 @@ def crowding(seconds: int) -> Iterator[Row]:
             lambda: download(node, f"/admin/experiments/{large}/export"),
         )
         finish(node)
-        paged = _beside(measure, lambda: page_seconds(node, large))
+        paged = _beside(measure, lambda: time.sleep(max(_REFRESH_SECONDS - page_seconds(node, large), 0)))
     for what, run, most in (
         ("10 MB event batches, reports and an export", heavy, 3),
-        ("the dashboard", paged, 1.2),
+        ("an open dashboard", paged, 1.2),
     ):
         change = f"{quiet.p99_ms:.1f} to {run.p99_ms:.1f} ms, at {run.rate:,.0f}/s"
         measured = f"{run.p99_ms / quiet.p99_ms:.2f}x ({change})"

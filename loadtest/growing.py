@@ -11,8 +11,10 @@ import redis
 
 from allocator.core.cells import Cell, Group
 from allocator.core.decision import LivePlan
+from allocator.core.experiment import Change
 from allocator.core.outcomes import Outcomes
 from allocator.service import clock
+from allocator.service.admin import Admin, Author
 from allocator.service.node import Node
 from allocator.service.settings import Settings
 from allocator.service.updater import Updater
@@ -96,7 +98,7 @@ async def _fill_epochs(settings: Settings, key: str, epochs: int, users: int) ->
     """Straight into the store, since a bandit that updates once a second takes hours to open so many."""
     node, now = Node(settings), clock.now()
     await node.snapshot.refresh()
-    experiment, token = node.snapshot.stored[key]
+    experiment = node.snapshot.experiment(key)
     outcomes = Outcomes(experiment, "live", LivePlan(experiment, now).book)
     digests = np.array_split(digests_of([user.encode() for user in ids(users)]), 2 * epochs)
     jobs, weights = [], []
@@ -120,7 +122,7 @@ async def _fill_epochs(settings: Settings, key: str, epochs: int, users: int) ->
             )
             jobs.append((entry, rows))
     await node.client.atomically(*weights)
-    await node.catalog.save(experiment.but(epoch=epoch), token, None)
+    await Admin(node).change(key, lambda latest, _: Change(latest.but(epoch=epoch)), Author("bench"))
     await node.ledger.enrol(jobs)
     await node.client.close()
 
