@@ -16,6 +16,7 @@ from allocator.service.settings import Settings
 from allocator.store.client import StoreLost
 from allocator.store.datadir import DataDir, flush
 from allocator.store.journal import SUFFIX
+from allocator.store.recent import Recent
 
 _REJOIN_SECONDS = 1.0
 _log = logging.getLogger(__name__)
@@ -55,7 +56,11 @@ class _Chores:
     async def drain(self) -> None:
         with suppress(Unavailable):
             await self._notice_rollback()
-        await self.drainer.step()
+        try:
+            await self.drainer.step()
+        except Unavailable:
+            self._forget_recent()
+            raise
         self._drained_at = time.monotonic()
 
     async def count(self) -> bool:
@@ -87,4 +92,10 @@ class _Chores:
                 "Redis has lost recent writes. Answers come back from the journal; replay recent events."
             )
             self._node.meter.count("rollbacks")
+            self._forget_recent()
         self._last_batch = last
+
+    def _forget_recent(self) -> None:
+        """Redis may give those batches' numbers to another node's batches, which hold other users."""
+        self.drainer.recent = Recent()
+        self._folder = Folder(self._node, self.drainer.recent)

@@ -6,7 +6,7 @@ from contextlib import aclosing
 import pytest
 
 from allocator.core.errors import Conflict
-from allocator.store import dump, identity
+from allocator.store import dump, identity, keys
 from allocator.store.client import Client
 from loadtest.faults import audit
 from loadtest.faults.traffic import Traffic
@@ -149,6 +149,18 @@ def test_a_bad_file_is_refused_before_anything_changes(source, tmp_path):
         assert complaint in refused(source, "restore", path, "--force")
     assert source.total(key) == 10
     assert "cannot be written: No such file" in refused(source, "backup", tmp_path / "missing" / "backup")
+
+
+def test_a_restore_that_was_cut_short_is_not_served_and_can_be_run_again(source, redis, tmp_path):
+    key = source.create()
+    source.assign_all(key, ids(10))
+    done(source, "backup", tmp_path / "backup")
+    redis.client.flushall()
+    redis.client.mset({f"{prefix}store": f"{identity.RESTORING}-dead" for prefix in keys.PREFIXES})
+    assert source.status()["store_lost"] and source.assign(key, "u1")["reason"] == "split"
+    assert "was cut short" in refused(source, "reset")
+    done(source, "restore", tmp_path / "backup")
+    eventually(lambda: source.total(key) == 10 and len(source.log(key)) == 11)
 
 
 def test_without_a_node_it_says_where_it_looked(tmp_path):
