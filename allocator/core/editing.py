@@ -8,7 +8,7 @@ from typing import Any
 from allocator.core import limits
 from allocator.core.definition import Definition, Layer, Metric
 from allocator.core.errors import Conflict
-from allocator.core.experiment import Change, Epoch, Experiment, Slot
+from allocator.core.experiment import CONTROL, Change, Epoch, Experiment, Slot
 from allocator.core.fields import seconds
 from allocator.core.ids import quoted
 from allocator.core.lifecycle import open_shadow
@@ -67,12 +67,15 @@ def apply_weights(experiment: Experiment, now: int) -> Experiment:
         slot if slot.key in listed else slot.but(removed_by=slot.removed_by or epoch, payload=None)
         for slot in experiment.slots
     ]
-    kept_gate = (
-        max(experiment.kept_gate, experiment.gate) if experiment.definition.strategy == "ramp" else 0.0
-    )
-    return experiment.but(
-        epoch=epoch, slots=slots, weights_pending=False, kept_gate=kept_gate
-    ).with_gate_noted()
+    applied = experiment.but(epoch=epoch, slots=slots, weights_pending=False)
+    if experiment.definition.strategy == "ramp":
+        removed = sum(before.weight(at) for at, slot in enumerate(slots) if slot.removed_by is epoch)
+        treated = max(experiment.earlier_band[1], 1 - before.weights[CONTROL]) - removed * weights[CONTROL]
+        applied = applied.but(
+            kept_gate=max(experiment.kept_gate, experiment.gate),
+            earlier_band=(experiment.widest_gate, treated),
+        )
+    return applied.with_gate_noted()
 
 
 def check_layer_is_free(experiment: Experiment, others: Iterable[Experiment]) -> None:
@@ -111,7 +114,10 @@ def _laid_out(definition: Definition, now: int) -> dict[str, Any]:
 def _edit_started(before: Experiment, after: Experiment, now: int) -> Experiment:
     _check_fixed(before, after)
     _check_layer(before, after.definition)
-    after = after.but(slots=_merged_slots(before, after.definition))
+    added = {metric.key: now for metric in after.definition.metrics[len(before.definition.metrics) :]}
+    after = after.but(
+        slots=_merged_slots(before, after.definition), metrics_added_at=before.metrics_added_at | added
+    )
     if _pushes_out(before, after.definition):
         after = after.with_interruption()
     if _same_shares(before.definition, after.definition):

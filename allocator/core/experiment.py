@@ -82,8 +82,11 @@ class Experiment(Record):
     waits_noted: list[str] = []  # the reasons for holding this stage that the history already gives
     kept_gate: float = 0.0  # users enrolled under a wider gate stay when only the weights narrowed it
     widest_gate: float = 0.0
+    # How wide a ramp's gate had been by its last weight edit, and the treated share of those within it.
+    earlier_band: tuple[float, float] = (0.0, 0.0)
     partial: bool = False  # at some time, not every user could enter
 
+    metrics_added_at: dict[str, int] = {}  # of those added after the start
     posteriors: dict[str, tuple[float, float]] = {}
     plan_met_at: int | None = None
     paused_because: str | None = None  # the reason for the last pause, if it was automatic
@@ -125,7 +128,12 @@ class Experiment(Record):
         if not self.stage or not treated:
             return 0.0
         # A stage is rounded to 0.01, and the one nearest the treatments' share means everyone.
-        return 1.0 if self.stage >= 100 * treated - 0.005 else self.stage / 100 / treated
+        if self.stage >= 100 * treated - 0.005:
+            return 1.0
+        # Users enrolled on heavier weights keep their treatments, and count towards the stage.
+        band, treated_in_band = self.earlier_band[0], max(self.earlier_band[1], treated)
+        beyond = self.stage / 100 - band * treated_in_band
+        return band + beyond / (treated if beyond > 0 else treated_in_band)
 
     @property
     def percent(self) -> float:

@@ -111,7 +111,12 @@ def ship(experiment: Experiment, now: int, variant: str, holdback: float) -> Cha
         return Change(released, "ship", f"Ended the holdback: its users get {variant}.")
     shipped = _open(experiment, "holdback", now) if shipment.holdback else _close(experiment, now)
     shipped = shipped.but(state="shipped", shipment=shipment, weights_pending=False, paused_for_harm={})
-    return Change(shipped, "ship", f"Shipped {variant}, with a holdback of {shipment.holdback:g}%.")
+    detail = f"Shipped {variant}, with a holdback of {shipment.holdback:g}%."
+    if shipment.holdback > (most := 50 * experiment.epoch.weights[CONTROL]):
+        detail += (
+            f" Of the users already enrolled it can take only {most:.3g}%, which is half of the control."
+        )
+    return Change(shipped, "ship", detail)
 
 
 def _close(experiment: Experiment, now: int) -> Experiment:

@@ -59,7 +59,14 @@ class Reports:
             )
 
         heading = {"experiment": experiment.key, "phase": phase, "as_of": clock.iso(now)}
-        return heading | await asyncio.to_thread(compute)
+        found: dict[str, Any] = heading | await asyncio.to_thread(compute)
+        found["notes"] += [
+            f"{key} was added at {clock.iso(at)}. Its rates and effects count only events since then, over "
+            "all users, so they are smaller than if it had been there from the start."
+            for key, at in experiment.metrics_added_at.items()
+            if phase in experiment.phases and at > experiment.phases[phase].opened_at
+        ]
+        return found
 
     async def epochs(self, experiment: Experiment) -> list[dict[str, Any]]:
         """The live phase's weights over time."""
