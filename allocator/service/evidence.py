@@ -64,6 +64,8 @@ def evidence_of(
         compared_slots(experiment, name),
     )
     live = name == "live"
+    if phase and phase.closed_at:
+        now = phase.closed_at  # no window grew after that
 
     def table(column: Column, metric: int = 0, length: int = len(weights) + 1) -> Floats:
         return counts.table(column, metric, length, len(experiment.slots))[:, :, slots]

@@ -22,7 +22,12 @@ class Projection:
 
 
 def open_windows(timing: Timing | None, metric: Metric) -> int:
-    if timing is None or timing.closed:
+    return 0 if timing and timing.closed else unfinished_windows(timing, metric)
+
+
+def unfinished_windows(timing: Timing | None, metric: Metric) -> int:
+    """Those still open, or those that the end of the phase cut short."""
+    if timing is None:
         return 0
     return int(timing.users[..., timing.ages < metric.window, :].sum())
 

@@ -39,6 +39,8 @@ def summarise(evidence: Evidence, verdict: Verdict, harms: Sequence[tuple[str, s
 
 def _action(evidence: Evidence, winner: int) -> str:
     verbs = ("Go back to", "Keep") if evidence.phase == "holdback" else ("Keep", "Ship")
+    if winner and evidence.phase == "live" and evidence.timing and evidence.timing.closed:
+        return f"Choose {evidence.variants[winner]}"
     return f"{verbs[winner > 0]} {evidence.variants[winner]}"
 
 
@@ -52,6 +54,11 @@ def _ahead(evidence: Evidence, verdict: Verdict) -> str:
     if verdict.status == "leading":
         lead = f"{winners[0]} is ahead on {metric}{size}"
         lead = lead if len(winners) == 1 else f"{names(beaten)} {verb} behind on {metric}"
+        if evidence.timing and evidence.timing.closed:
+            return (
+                f"Treat this as a lead, not a win: {lead}, but the test ended before its windows did, "
+                "which favours whichever converts sooner"
+            )
         return f"Wait before deciding: {lead}, but conversions may still be on their way"
     if len(winners) > 1:
         return (

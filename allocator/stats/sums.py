@@ -106,7 +106,7 @@ class Timing:
     users: Floats  # [cohort, variant]
     delays: Mapping[str, Floats]  # by metric: [variant, delay bucket], each user's first counted event
     age: float  # seconds since the phase opened
-    closed: bool = False  # the phase has ended, and every window with it
+    closed: bool = False  # the phase has ended, and ages are as they were then
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from allocator.stats.contest import differ_at_any_time, differ_at_horizon
-from allocator.stats.delays import open_windows, project
+from allocator.stats.delays import project, unfinished_windows
 from allocator.stats.effects import Contrast, all_pairs
 from allocator.stats.sums import Bools, Evidence, Floats, Sample, ratio
 
@@ -89,7 +89,7 @@ def _maturity(evidence: Evidence, sequential: bool) -> tuple[bool, Floats]:
     """
     metric, timing = evidence.metrics[0], evidence.timing
     steady = np.ones(len(evidence.variants))
-    if timing is None or not open_windows(timing, metric):
+    if timing is None or not unfinished_windows(timing, metric):
         return True, steady
     if not sequential:
         return evidence.horizon is not None and evidence.horizon.age >= metric.window, steady

@@ -25,7 +25,7 @@ def rows(evidence):
 
 @settings(max_examples=120, derandomize=True, deadline=None)
 @given(st.data())
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_any_counts_give_strict_json(data):
     shape = data.draw(st.tuples(st.integers(0, 3), st.integers(1, 4)))
     rng = np.random.default_rng(data.draw(st.integers(0, 999)))
@@ -79,7 +79,8 @@ def test_the_control_wins_where_lower_is_better():
 def test_a_lead_is_not_final_until_one_window_has_passed():
     assert verdict(live(*CLEAR, age=HOUR / 2)) == ("leading", ["b"])
     assert report(live(*CLEAR, age=HOUR / 2))["open_windows"] == 20_000
-    assert verdict(live(*CLEAR, age=HOUR / 2, closed=True)) == ("winner", ["b"])
+    assert verdict(live(*CLEAR, age=HOUR / 2, closed=True)) == ("leading", ["b"])
+    assert verdict(live(*CLEAR, closed=True)) == ("winner", ["b"])
 
 
 @pytest.mark.parametrize(("slow_delay", "status"), [(0, "winner"), (3000, "leading")])

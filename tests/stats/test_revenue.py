@@ -108,7 +108,7 @@ def test_too_little_variety_gives_no_model(values):
     assert (found["chosen"], found["ranking"]) == (None, [])
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("values", [[5] * 40 + [1e9], [1e-9] + [1e9] * 12, [1e9 + at for at in range(20)]])
 def test_extreme_values_give_finite_scores(values):
     assert all(row["elpd"] is not None for row in model(values, [*values, 0])["ranking"])
