@@ -97,7 +97,10 @@ def _rows_by_assignment(
         rows.append(_pack(targets.by_user[name], time, value, user, anonymous, *identity, b""))
     if rows:
         return rows
-    if not assignment or digest_in(text):
+    if digest_in(text):
+        # That answer was no draw, as outside the traffic: its event is one that matches no enrolment.
+        return [_pack(channel(name), time, value, user, anonymous, *identity, b"")]
+    if not assignment:
         raise Invalid(f"{quoted(name)} is counted per request, so it needs the assignment_id of such a draw.")
     raise Invalid("assignment_id is not one that this service gave out.")
 

@@ -26,6 +26,7 @@ class Column(IntEnum):
     TOTAL = 2
     SQUARES = 3
     DELAYS = 4  # by delay bucket, where the others are by epoch
+    LARGE_SQUARES = 5  # a part of SQUARES, kept apart for precision
 
 
 class Counts:
@@ -48,7 +49,12 @@ class Counts:
         mine = (self._series == column * 256 + metric) & (self._indexes < length) & (self._slots < slots)
         places = (self._groups[mine] * length + self._indexes[mine]) * slots + self._slots[mine]
         sums = np.bincount(places, self._values[mine], _GROUPS * length * slots)
-        return sums.astype(np.float64).reshape(_GROUPS, length, slots)
+        table = sums.astype(np.float64).reshape(_GROUPS, length, slots)
+        return (
+            table + self.table(Column.LARGE_SQUARES, metric, length, slots)
+            if column == Column.SQUARES
+            else table
+        )
 
 
 async def read_counts(client: Client, phases: Sequence[tuple[str, int]]) -> list[Counts]:

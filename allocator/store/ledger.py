@@ -50,7 +50,7 @@ class Measure(NamedTuple):
     metric: int
     type: str
     window: int
-    source: str  # of the enrolments: "ledger" or "ticket"
+    source: str  # of the enrolments, "ledger" or "ticket"; or "seen", only to ask for duplicates
 
 
 class Ledger:

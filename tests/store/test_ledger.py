@@ -121,6 +121,20 @@ def test_sums_do_not_depend_on_order_or_on_replays(server, kind, seed):
     on_ledger(server, scenario)
 
 
+def test_huge_values_that_are_refunded_leave_no_trace_in_the_variance(server):
+    async def scenario(ledger, client):
+        book, users = Book("g", 1), np.arange(1, 7, dtype="u8")
+        await ledger.enrol([job(book, Cell(Group.COMPARED, 1, 33), users, 1_000)])
+        events = np.zeros(9, EVENT)
+        events["digest"], events["time"] = [*users, 1, 2, 3], 2_000
+        events["value"] = [1e9, 987_654_321.5, 1e9 - 1, 3, 4, 5, -1e9, -987_654_321.5, 2 - 1e9]
+        for event in np.split(events, 3):
+            await ledger.fold([(Measure(book, 0, "value", WINDOW, "ledger"), event)], again=False)
+        assert (await table(client, Column.SQUARES))[33, 1] == 1 + 9 + 16 + 25
+
+    on_ledger(server, scenario)
+
+
 def test_every_key_of_an_expiring_book_expires(server):
     async def scenario(ledger, _):
         book, digests = (

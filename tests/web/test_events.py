@@ -52,6 +52,7 @@ BAD = {
     '"user_id": "u1", "value": 1e999': "value",
     '"user_id": "u1", "value": 1e300': "value",
     '"user_id": "u1", "value": NaN': "value",
+    f'"user_id": "u1", "value": {"9" * 5_000}': "value",
     '"user_id": "u1", "value": "9.5"': "value",
     '"user_id": "u1", "value": true': "value",
     '"user_id": "u1", "timestamp": "2026-01-01T00:00:00"': "offset",
@@ -196,6 +197,46 @@ def test_each_experiment_credits_the_id_that_it_enrolled(node, event):
         }
 
     eventually(lambda: credited() == {"anonymous": ["cookie"], "known": ["person"], "both": ["person"]})
+
+
+def test_a_retry_does_not_count_again_under_an_id_enrolled_since(node, key, event):
+    order = {"user_id": "person", "anonymous_id": "u1", "event": event, "value": 10, "event_id": "o1"}
+    node.send(order)
+    comes_to(node, key, 1, 10)
+    node.assign(key, "person")
+    node.send([order, {"user_id": "u2", "event": event, "value": 1}])
+    comes_to(node, key, 2, 11)
+
+
+def test_a_retry_does_not_count_again_in_a_later_period(node, event):
+    key = node.create(reshuffle_every="3s", metrics=[{"key": "m", "event": event, "type": "value"}])
+    order = {"user_id": "u1", "event": event, "value": 10, "event_id": "o1"}
+
+    def sent(*events):
+        node.assign(key, "u1")
+        node.send(list(events))
+        return node.total(key, "total")
+
+    eventually(lambda: sent(order) > 0)
+    periods = node.total(key)
+    eventually(lambda: sent(order) > 0 and node.total(key) > periods)
+    sent(order, order | {"event_id": "o2", "value": 1})
+    eventually(lambda: sent(order | {"event_id": "o2", "value": 1}) == 11)
+
+
+def test_an_event_for_an_answer_that_was_no_draw_is_accepted(node, event):
+    key = node.create(unit="request", traffic=50, metrics=[{"key": "m", "event": event}])
+    answers = node.assign_all(key, ids(40)).values()
+    assert (
+        node.send([{"assignment_id": one["assignment_id"], "event": event} for one in answers])["accepted"]
+        == 40
+    )
+    eventually(lambda: node.total(key, "conversions") == sum(one["enrolled"] for one in answers) < 40)
+
+
+def test_a_first_line_that_is_an_array_spoils_only_itself(node, key, event):
+    receipt = ok(node.http.post("/events", content=f'[1]\n{{"user_id": "u1", "event": "{event}"}}'))
+    assert (receipt["accepted"], receipt["rejected"][0]["index"]) == (1, 0)
 
 
 def test_an_assignment_id_stands_for_its_user(node, key, event):

@@ -1,10 +1,11 @@
 -- Counts events in one metric each, and returns a byte for each: unmatched, matched or duplicate.
 -- A unit's state is its total, its group and slot, and the delay bucket of its first event.
--- ARGV: sums, book, expiry, metric, 'value' or 'conversion', window, 'ledger' or 'ticket', skew, events;
+-- ARGV: sums, book, expiry, metric, 'value' or 'conversion', window, source, skew, events;
 -- repeated. An event is digest (8), time, value, token (8, zeros if none) and its ticket's ledger row (11).
+-- The source is where enrolments come from, 'ledger' or 'ticket'; or 'seen', which only looks for tokens.
 local UNMATCHED, MATCHED, DUPLICATE = '\0', '\1', '\2'
 local NO_TOKEN = string.rep('\0', 8)
-local HOLDOUT = 2
+local HOLDOUT, LARGE = 2, 2 ^ 24
 
 local function delay_bucket(milliseconds)
   if milliseconds < 1000 then return 0 end
@@ -26,7 +27,10 @@ local function count(job, digest, row, delay, value)
     -- Refunds of 0.1 and 0.2 must cancel a purchase of 0.3.
     if math.abs(new) < 1e-12 * math.abs(value) then new = 0 end
     add(sums, TOTAL, metric, group, slot, epoch, new - old)
-    add(sums, SQUARES, metric, group, slot, epoch, new * new - old * old)
+    -- Whole multiples of LARGE are summed apart and exactly, so a huge value's refund leaves no trace.
+    local large = math.floor(new * new / LARGE) - math.floor(old * old / LARGE)
+    add(sums, SQUARES, metric, group, slot, epoch, new * new % LARGE - old * old % LARGE)
+    if large ~= 0 then add(sums, LARGE_SQUARES, metric, group, slot, epoch, large * LARGE) end
   end
   if (old == 0) ~= (new == 0) then add(sums, NONZERO, metric, group, slot, epoch, new == 0 and -1 or 1) end
   if first and first <= bucket then
@@ -65,12 +69,20 @@ for at = 2, #ARGV, 9 do
     window = tonumber(ARGV[at + 5]),
     skew = tonumber(ARGV[at + 7]),
   }
-  local units = ARGV[at + 6] == 'ledger' and open_table(book .. 'u', expires)
+  local source = ARGV[at + 6]
+  local units = source == 'ledger' and open_table(book .. 'u', expires)
   for event = 1, #rows, 43 do
-    local digest, row = sub(rows, event, event + 7)
-    if units then row = call('HGET', (units(digest)), digest) else row = sub(rows, event + 32, event + 42) end
+    local digest, row, status = sub(rows, event, event + 7), nil, UNMATCHED
+    if units then
+      row = call('HGET', (units(digest)), digest)
+    elseif source == 'ticket' then
+      row = sub(rows, event + 32, event + 42)
+    else
+      local token = sub(rows, event + 24, event + 31)
+      if call('HEXISTS', (job.seen(token)), token) == 1 then status = DUPLICATE end
+    end
     done = done + 1
-    statuses[done] = row and fold(job, digest, row, struct.unpack('<ddc8', rows, event + 8)) or UNMATCHED
+    statuses[done] = row and fold(job, digest, row, struct.unpack('<ddc8', rows, event + 8)) or status
   end
 end
 close_tables()

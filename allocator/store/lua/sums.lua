@@ -1,7 +1,7 @@
 -- A phase's sums are one hash on each route. A field is column, metric, group, slot and page; its value is
 -- up to PAGE little-endian doubles, one an epoch. The field `stamp` changes whenever any other does.
 if held_still() then return redis.error_reply(STILL) end
-local USERS, NONZERO, TOTAL, SQUARES, DELAYS = 0, 1, 2, 3, 4
+local USERS, NONZERO, TOTAL, SQUARES, DELAYS, LARGE_SQUARES = 0, 1, 2, 3, 4, 5
 local PAGE = 32
 local gathered = {}
 
