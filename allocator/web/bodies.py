@@ -3,7 +3,10 @@
 import gzip
 import io
 import json
+import re
 import zlib
+from collections.abc import Callable, Sequence
+from math import inf
 from typing import Any
 
 from fastapi import Request
@@ -13,6 +16,11 @@ from allocator.core.errors import Invalid, TooLarge, Unavailable
 
 # The standard library's parser takes NaN, 1e999 and lone surrogates, so that they spoil only their own item.
 _decode = json.JSONDecoder().decode
+# Python refuses to read an integer of thousands of digits. As infinity, it too spoils only its own item.
+_decode_huge_integers = json.JSONDecoder(
+    parse_int=lambda digits: int(digits) if len(digits) < 640 else inf
+).decode
+_OPENS_ARRAY, _HAS_OBJECT_LINE = re.compile(r"\s*\[").match, re.compile(r"^[ \t]*\{", re.MULTILINE).search
 
 
 class _Budget:
@@ -53,17 +61,34 @@ def parse_json(body: bytes) -> Any:
     return _parsed(_text(body), "The body")
 
 
-def parse_items(body: bytes) -> list[Any]:
-    """One object, an array or NDJSON. A line that is not JSON becomes an `Invalid` in its place."""
+def parse_items(body: bytes) -> Sequence[Any]:
+    """One object, an array or NDJSON."""
     text = _text(body)
     try:
         whole = _parsed(text, "The body")
     except Invalid:
-        lines = [line for line in text.split("\n", limits.BODY_CONTAINERS) if line and not line.isspace()]
-        if not lines or text.lstrip().startswith("[") or not any(line.lstrip()[0] == "{" for line in lines):
+        lines = _Lines(list(filter(str.strip, text.split("\n", limits.BODY_CONTAINERS))))
+        broken_array = _OPENS_ARRAY(text) and isinstance(lines[0], Invalid)
+        if broken_array or not _HAS_OBJECT_LINE(text):
             raise
-        return [_line(line) for line in lines]
+        return lines
     return whole if isinstance(whole, list) else [whole]
+
+
+class _Lines(Sequence[Any]):
+    """A line is parsed only when read, so the reader can pause. One that is not JSON is an `Invalid`."""
+
+    def __init__(self, lines: list[str]) -> None:
+        self._lines = lines
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def __getitem__(self, index: Any) -> Any:
+        try:
+            return _parsed(self._lines[index], "The line")
+        except Invalid as invalid:
+            return Invalid(invalid.detail)
 
 
 def _text(body: bytes) -> str:
@@ -72,21 +97,14 @@ def _text(body: bytes) -> str:
     return body.decode("utf-8", "surrogateescape").removeprefix("\ufeff")
 
 
-def _line(line: str) -> Any:
+def _parsed(text: str, what: str, decode: Callable[[str], Any] = _decode) -> Any:
     try:
-        return _parsed(line, "The line")
-    except Invalid as invalid:
-        return Invalid(invalid.detail)
-
-
-def _parsed(text: str, what: str) -> Any:
-    try:
-        return _decode(text)
+        return decode(text)
     except json.JSONDecodeError as error:
         raise Invalid(
             f"{what} is not JSON: {error.msg.lower()} at character {error.pos}.", "invalid_json"
         ) from None
     except ValueError:
-        raise Invalid(f"{what} holds a number with too many digits.", "invalid_json") from None
+        return _parsed(text, what, _decode_huge_integers)
     except RecursionError:
         raise Invalid(f"{what} is nested too deeply.", "invalid_json") from None

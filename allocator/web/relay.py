@@ -14,8 +14,8 @@ from allocator.core.limits import BODY_SECONDS
 from allocator.web.errors import error_response
 
 _OWN = ("/assign", "/ofrep/", "/healthz", "/readyz")
-_OWN_IF_SMALL = ("/events", "/v1/")
-_SMALL_BYTES = 256 << 10  # parsed in about two milliseconds
+# Parsing a body holds the event loop, for about 8 ms a megabyte.
+_OWN_IF_SMALL = {"/events": 256 << 10, "/v1/": 256 << 10, "/assign/batch": 1 << 20}
 _PATIENCE_SECONDS = BODY_SECONDS + 20
 _PER_CONNECTION = (b"connection", b"keep-alive", b"expect", b"upgrade")
 _SET_HERE = (b"connection", b"transfer-encoding", b"date")
@@ -80,8 +80,9 @@ class _Body(httpx.AsyncByteStream):
 
 def _is_light(scope: Scope) -> bool:
     path: str = scope["path"]
-    if not path.startswith(_OWN_IF_SMALL):
+    most = next((size for start, size in _OWN_IF_SMALL.items() if path.startswith(start)), None)
+    if most is None:
         return path.startswith(_OWN)
     headers = dict(scope["headers"])
     plain = b"content-encoding" not in headers and b"transfer-encoding" not in headers
-    return plain and int(headers.get(b"content-length", 0)) <= _SMALL_BYTES
+    return plain and int(headers.get(b"content-length", 0)) <= most

@@ -88,12 +88,7 @@ def _event(message: Any) -> Any:
     if type(message) is not dict:
         return message
     get = message.get
-    user, anonymous, identity, properties = (
-        get("userId"),
-        get("anonymousId"),
-        get("messageId"),
-        get("properties"),
-    )
+    properties = get("properties")
     value = assignment = None
     if type(properties) is dict:
         value, assignment = properties.get("revenue"), properties.get("assignment_id")
@@ -101,10 +96,8 @@ def _event(message: Any) -> Any:
             value = properties.get("value")
         if type(value) is str and _DECIMAL.fullmatch(value):
             value = float(value)
-    # Clients in languages without null send "" for an id that they lack.
-    message["user_id"] = None if user == "" else user
-    message["anonymous_id"] = None if anonymous == "" else anonymous
-    message["event_id"] = None if identity == "" else identity
+    message["user_id"], message["anonymous_id"] = get("userId"), get("anonymousId")
+    message["event_id"] = get("messageId")
     message["value"], message["assignment_id"] = value, assignment
     return message
 
