@@ -1,15 +1,15 @@
 -- A table maps 8-byte digests to short values. It is many small hashes, which Redis packs tightly, and it
--- grows by linear hashing: as the count passes LOAD per bucket, one bucket after another splits FANOUT
--- ways. Its shape follows from its count alone. A digest's last byte picks the shard, its first three
+-- grows by linear hashing: one bucket after another splits FANOUT ways, to keep an average of LOAD in
+-- each. Its shape follows from its count alone. A digest's last byte picks the shard, its first three
 -- the bucket.
-local FANOUT, LOAD, SPREAD = 4, 48, 16
+local FANOUT, LOAD = 4, 16
 local byte, sub, format = string.byte, string.sub, string.format
 local opened = {}
 
 local function shape(count)
   local size = 1
-  while count >= (LOAD + SPREAD) * size do size = size * FANOUT end
-  return size, math.max(0, math.floor((count - LOAD * size) / SPREAD))
+  while count >= LOAD * size * FANOUT do size = size * FANOUT end
+  return size, math.max(0, math.floor((count - LOAD * size) / (LOAD * (FANOUT - 1))))
 end
 
 local function open_shard(name, expires)
