@@ -44,7 +44,6 @@ def _counted_per_cpu_second(node: Serve, name: str, users: int, every: int, path
     cpu = node_cpu(node) - before
     if (counted := node.total(key, "conversions")) != len(range(0, users, every)):
         raise RuntimeError(f"{counted} conversions were counted")
-    print(name, {role: round(1e6 * seconds / users, 2) for role, seconds in cpu.items()})
     return users / cpu.total()
 
 

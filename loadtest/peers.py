@@ -1,22 +1,54 @@
 """`GET /assign` on a split, log on, beside the peers: `python -m loadtest.peers [--flagr BINARY]`."""
 
 import argparse
+import os
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
 from loadtest import others
-from loadtest.rig import CONNECTIONS, ROLES, Run, bench_node, download, load_node, median
-from loadtest.table import Row, print_rows, print_table
+from loadtest.rig import (
+    CONNECTIONS,
+    LOAD_CORE,
+    ROLES,
+    SERVER_CORE,
+    Run,
+    bench_node,
+    download,
+    load_node,
+    median,
+)
+from loadtest.table import Row, figure, print_rows, print_table
+from tests.harness.serve import Serve
 
 
-def measure(seconds: int, rounds: int, flagr: Path | None) -> tuple[dict[str, Run], list[Row]]:
+_APART = "allocator, the rest on wrk's core"
+
+
+def _with_the_core_to_itself(node: Serve, seconds: int) -> Run:
+    """The worker alone on its core, as Flagr is. Redis, the drainer and the updater then slow wrk instead."""
+
+    def move(core: int) -> None:
+        for process in (process for role in ROLES[1:] for process in node.children(role)):
+            for thread in process.threads():
+                os.sched_setaffinity(thread.id, {core})
+
+    move(LOAD_CORE)
+    try:
+        return load_node(node, others.ASSIGN, seconds)
+    finally:
+        move(SERVER_CORE)
+
+
+def compare(seconds: int, rounds: int, flagr: Path | None) -> list[Row]:
+    """Prints each server's figures, and returns the ratios."""
     with ExitStack() as stack:
         node = stack.enter_context(bench_node())
         node.create("bench")
         loads: dict[str, Callable[[int], Run]] = {
             "allocator": lambda seconds: load_node(node, others.ASSIGN, seconds),
+            _APART: lambda seconds: _with_the_core_to_itself(node, seconds),
             "baseline": stack.enter_context(others.baseline()).load,
             "nginx": stack.enter_context(others.nginx()).load,
         }
@@ -28,13 +60,12 @@ def measure(seconds: int, rounds: int, flagr: Path | None) -> tuple[dict[str, Ru
             for name, load in loads.items():
                 runs[name].append(load(length))
 
-        received = sum(run.answers for run in runs["allocator"])
+        received = sum(run.answers for run in runs["allocator"] + runs[_APART])
         answered = int(node.metric("allocator_assignments_total"))
         logged = download(node, "/admin/experiments/bench/assignments")
         # wrk hangs up on the answers that are under way when its time ends.
-        whole = logged == answered == node.total("bench") and 0 <= logged - received <= CONNECTIONS * (
-            rounds + 1
-        )
+        unread = CONNECTIONS * len(runs["allocator"] + runs[_APART])
+        whole = logged == answered == node.total("bench") and 0 <= logged - received <= unread
 
     typical = {name: median(some[1:]) for name, some in runs.items()}
     ours, base = typical["allocator"], typical["baseline"].micros()
@@ -46,14 +77,19 @@ def measure(seconds: int, rounds: int, flagr: Path | None) -> tuple[dict[str, Ru
         rows += [
             Row.at_least("Worker, against Flagr", typical["Flagr"].micros() / ours.micros("worker"), 2, "x"),
             Row.at_most("p99, against Flagr's", ours.p99_ms / typical["Flagr"].p99_ms, 0.5, "x"),
+            Row(
+                "The same, with the worker alone on its core",
+                figure(typical[_APART].p99_ms / typical["Flagr"].p99_ms, "x"),
+            ),
         ]
     rows.append(
         Row("Rows in the log", f"{logged:,}", f"{answered:,} answered, {received:,} read by wrk", whole)
     )
-    return typical, rows
+    _print_servers(typical)
+    return rows
 
 
-def print_peers(typical: dict[str, Run]) -> None:
+def _print_servers(typical: dict[str, Run]) -> None:
     base = typical["baseline"].micros()
     print_table(
         ("Server", "Answers/s", "CPU µs/answer", "Against baseline", "p50 ms", "p99 ms"),
@@ -82,9 +118,7 @@ def main() -> int:
     parser.add_argument("--seconds", type=int, default=5, help="of each run")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    typical, rows = measure(options.seconds, options.rounds, options.flagr)
-    print_peers(typical)
-    return print_rows(rows)
+    return print_rows(compare(options.seconds, options.rounds, options.flagr))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from loadtest.table import Row, print_rows
 
 def main() -> int:
     parts = {
-        "peers": lambda seconds: peers.measure(seconds, 3, options.flagr)[1],
+        "peers": lambda seconds: peers.compare(seconds, 3, options.flagr),
         "doors": assigning.doors,
         "inputs": assigning.inputs,
         "rules": assigning.rules,

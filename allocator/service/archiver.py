@@ -14,6 +14,7 @@ from allocator.store.client import HeldStill
 from allocator.store.stream import ArchiveFile, Numbered, StreamState
 
 _FILE_BYTES = 64 << 20
+_PAUSE_SECONDS = 0.0005  # between batches, for a worker that shares the core
 _LEASE_SECONDS = 10.0
 _CHECK_SECONDS = 10.0
 _NOT_THE_ARCHIVES_FAULT = ("redis_unavailable", "store_lost", "backup_running")
@@ -130,7 +131,9 @@ class Archiver:
         after, size = state.archived, 0
         while after < state.last and size < _FILE_BYTES:
             batches = asyncio.run_coroutine_threadsafe(self._read(after, state.last, files), loop).result(30)
-            yield from batches
+            for batch in batches:
+                yield batch
+                time.sleep(_PAUSE_SECONDS)
             after, size = batches[-1].number, size + sum(len(batch.data) for batch in batches)
 
     async def _read(self, after: int, last: int, files: int) -> list[Numbered]:

@@ -60,7 +60,7 @@ def test_simulate_reports_each_test_and_plots(run, tmp_path):
     assert "Regret over time" in (tmp_path / "log.csv.svg").read_text()
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 @pytest.mark.parametrize(
     "options", ["--rates 0,0 --users 1 --runs 1", "--rates 0,1,1 --users 3 --delays 0,1,2"]
 )

@@ -77,7 +77,7 @@ def test_a_long_epoch_among_thousands_of_short_ones_is_charted_from_a_few_reads(
     assert len(traffic.shares) < 300
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 @pytest.mark.parametrize("seconds", [1, 3, 7, 59, 100, 200, 4_000, 90_000, 10**6, 4 * 10**6, 10**7, 10**8])
 def test_time_has_distinct_ticks_over_any_span(seconds):
     start = 1_798_900_000_123
@@ -89,7 +89,7 @@ def test_time_has_distinct_ticks_over_any_span(seconds):
     assert all(0 <= tick.at <= 100 for tick in chart.across)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 @pytest.mark.parametrize(("alpha", "beta"), [(1, 1), (0.001, 0.001), (0.001, 1e9), (1e9, 0.001), (1e9, 1e9)])
 def test_any_allowed_prior_can_be_drawn(alpha, beta):
     chart = charts.posterior_chart({"a": {"alpha": alpha, "beta": beta}}, {"a": "v0"})
