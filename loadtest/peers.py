@@ -22,7 +22,6 @@ from loadtest.rig import (
 from loadtest.table import Row, figure, print_rows, print_table
 from tests.harness.serve import Serve
 
-
 _APART = "allocator, the rest on wrk's core"
 
 
