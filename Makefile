@@ -1,14 +1,25 @@
 PYTHON ?= python3
 VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH):$(CURDIR)/$(VENV)/redis/bin
+PYTEST := $(VENV)/bin/pytest -q -n 3 --dist loadfile
+# These need a browser, Node or promtool, or are slow.
+OUTER_TESTS := tests/ui tests/clients tests/deploy tests/docs tests/web/test_openapi.py \
+	tests/cli/test_backup.py tests/faults/test_machines.py
 
-.PHONY: run test lint bench redis test-tools
+.PHONY: run test test-outer lint bench redis
 
 run: $(VENV)/.installed redis
 	@exec $(VENV)/bin/allocator serve $(ARGS)
 
-test: $(VENV)/.installed-dev redis test-tools
-	$(VENV)/bin/pytest -q -n 3 --dist loadfile $(ARGS)
+test: $(VENV)/.installed-dev redis
+	@sh scripts/need.sh openssl openssl openssl
+	$(PYTEST) $(addprefix --ignore=,$(OUTER_TESTS)) $(ARGS)
+
+test-outer: $(VENV)/.installed-dev redis
+	@sh scripts/need.sh chromium chromium chromium
+	@sh scripts/need.sh npm npm node
+	@sh scripts/need.sh promtool prometheus prometheus
+	$(PYTEST) $(OUTER_TESTS) $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(VENV)/bin/ruff check .
@@ -23,12 +34,6 @@ bench: $(VENV)/.installed-bench redis
 
 redis: | $(VENV)/bin/pip
 	@command -v valkey-server >/dev/null || sh scripts/need.sh redis-server redis-server redis redis-server
-
-test-tools:
-	@sh scripts/need.sh chromium chromium chromium
-	@sh scripts/need.sh npm npm node
-	@sh scripts/need.sh promtool prometheus prometheus
-	@sh scripts/need.sh openssl openssl openssl
 
 $(VENV)/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit("allocator needs Python 3.11 or later: try make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'
