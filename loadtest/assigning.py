@@ -36,23 +36,15 @@ def typical(
     return median([load_node(node, template.replace("KEY", key), seconds, users) for key in keys])
 
 
-def baseline_micros(seconds: int) -> float:
-    with others.baseline() as server:
-        server.load(1)
-        return median([server.load(seconds) for _ in range(3)]).micros()
-
-
-def against(base: float, what: str, run: Run, target: float | None = None) -> Row:
-    measured = f"{base / run.micros():.1f}x ({run.micros():.1f} µs, worker {run.micros('worker'):.1f})"
-    return (
-        Row(what, measured, f"≥ {target}x", base / run.micros() >= target) if target else Row(what, measured)
-    )
+def against(base: others.Other, what: str, run: Run, target: float | None = None) -> Row:
+    """The baseline is measured afresh for each row, for the machine's speed drifts within minutes."""
+    ratio = median([base.load(1) for _ in range(3)]).micros() / run.micros()
+    measured = f"{ratio:.1f}x ({run.micros():.1f} µs, worker {run.micros('worker'):.1f})"
+    return Row(what, measured, f"≥ {target}x", ratio >= target) if target else Row(what, measured)
 
 
 def doors(seconds: int) -> Iterator[Row]:
-    base = baseline_micros(seconds)
-    yield Row("The baseline", figure(base, " µs"))
-    with bench_node() as node:
+    with bench_node() as node, others.baseline() as base:
         typical(node, get("KEY"), 1, 1)
         yield against(base, "`GET /assign`, split", typical(node, get("KEY"), seconds), 8.4)
         bandit = typical(node, get("KEY"), seconds, strategy="bandit")
@@ -74,7 +66,6 @@ def doors(seconds: int) -> Iterator[Row]:
 
 
 def inputs(seconds: int) -> Iterator[Row]:
-    base = baseline_micros(seconds)
     large = [{"key": key, "payload": {"text": key * 10_000}} for key in "ab"]
     cases = {
         "UUID ids": (get("KEY", f"3f2b8c1e-9d4a-4e7b-a6c5-{USER}"), {}),
@@ -87,10 +78,10 @@ def inputs(seconds: int) -> Iterator[Row]:
         "a bandit's returning users": (get("KEY"), {"users": 20_000, "strategy": "bandit"}),
         "a connection each": (get("KEY", headers="Connection: close\r\n"), {}),
     }
-    with bench_node() as node:
+    with bench_node() as node, others.baseline() as base:
         for name, (template, options) in cases.items():
             yield against(base, f"`GET /assign`, {name}", typical(node, template, seconds, 1, **options))
-    with bench_node(assign_token="old-secret,new-secret") as node:
+    with bench_node(assign_token="old-secret,new-secret") as node, others.baseline() as base:
         signed = get("KEY", headers="Authorization: Bearer new-secret\r\n")
         yield against(base, "`GET /assign`, with a token", typical(node, signed, seconds, 1))
 

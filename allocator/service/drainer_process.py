@@ -29,7 +29,7 @@ async def run_drainer(settings: Settings, stop: asyncio.Event) -> None:
     async with node.running():
         async with alongside(
             clock.repeat("Draining the journal", chores.drain, 0.1),
-            clock.repeat("Counting events", chores.count, 0.05),
+            clock.repeat("Counting events", chores.count, 0.1),
             clock.repeat("Flushing to disk", chores.flush, 1),
             clock.repeat("Recording local pauses", lambda: forward_pauses(node), 0.2),
         ):

@@ -39,7 +39,7 @@ _FOLD, _LOOKUP = Script("table", "sums", "fold"), Script("table", "lookup")
 _SCAN = Script("table", "scan")
 
 # Redis runs one script at a time, so each is kept to about a millisecond: claims wait behind it.
-_ENROLMENTS_PER_CALL, _EVENTS_PER_CALL, _LOOKUPS_PER_CALL = 300, 200, 600
+_ENROLMENTS_PER_CALL, _EVENTS_PER_CALL, _LOOKUPS_PER_CALL = 300, 250, 1_000
 _JOB_COST = 8  # in rows
 
 

@@ -25,6 +25,7 @@ _GET = re.compile(rb"GET /assign\?([\w.~%&=+@:-]{1,2000}) HTTP/1\.1\r\n").match
 _PATHS = (b"/assign", _FLAG)
 _NEXT = b"%s%d\r\nconnection: keep-alive\r\n%s\r\n%s"
 _LAST = b"%s%d\r\nconnection: close\r\n%s\r\n%s"
+_FRAGMENT = ord("#")  # where uvicorn would end the query
 _MOST_HEADERS = 100
 _UNUSUAL = frozenset((b"transfer-encoding", b"content-encoding", b"expect", b"upgrade"))
 _OF_BROWSERS = frozenset((b"origin", b"sec-fetch-site", b"sec-fetch-dest"))
@@ -140,7 +141,7 @@ class FastLane(GuardedProtocol):
     def _ask(self, body: bytes) -> Ask:
         path, _, query = self.target.partition(b"?")
         method = self.parser.get_method()
-        if path == b"/assign" and 35 not in query:  # a '#', where uvicorn would end the query
+        if path == b"/assign" and _FRAGMENT not in query:
             self._render = Outcome.json
             if method == b"GET":
                 return asks.from_query(query)
