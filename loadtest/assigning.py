@@ -1,6 +1,7 @@
 """Single assignments through every door, each against the baseline of the same run."""
 
 import json
+import statistics
 import time
 from collections.abc import Iterator
 from urllib.parse import quote
@@ -87,16 +88,19 @@ def inputs(seconds: int) -> Iterator[Row]:
 
 
 def rules(seconds: int) -> Iterator[Row]:
-    with bench_node() as node:
-        plain = typical(node, get("KEY"), seconds)
+    """Two nodes take turns, so that a drift in the machine's speed falls on both."""
+    with bench_node() as bare, bench_node() as loaded:
         for _ in range(500):
-            node.create()
-        runs = []
-        for layer in "abc":
-            key = node.create(**RULES, layer={"key": layer, "range": [0, 99]})
-            runs.append(load_node(node, get(key, f"u{USER}&attr.country=KR"), seconds))
-        extra = 100 * (median(runs).micros() / plain.micros() - 1)
-        yield Row.at_most("More CPU with every rule on and 500 experiments", extra, 25, "%")
+            loaded.create()
+        extras = []
+        for layer in "abcde":
+            plain = load_node(bare, get(bare.create()), seconds)
+            key = loaded.create(**RULES, layer={"key": layer, "range": [0, 99]})
+            ruled = load_node(loaded, get(key, f"u{USER}&attr.country=KR"), seconds)
+            extras.append(100 * (ruled.micros() / plain.micros() - 1))
+        yield Row.at_most(
+            "More CPU with every rule on and 500 experiments", statistics.median(extras), 25, "%"
+        )
 
 
 def batch_bodies(key: str, users: range, size: int = 10_000) -> Iterator[bytes]:

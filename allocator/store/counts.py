@@ -62,23 +62,23 @@ async def read_counts(client: Client, phases: Sequence[tuple[str, int]]) -> list
     return [
         Counts(sum(stamps), b"".join(fields), b"".join(pages))
         for stamps, fields, pages in (
-            zip(*routes, strict=True) for routes in await _read(client, phases, "1")
+            zip(*routes, strict=True) for routes in await _read(client, phases, whole=True)
         )
     ]
 
 
 async def read_stamps(client: Client, phases: Sequence[tuple[str, int]]) -> list[int]:
-    return [sum(stamp for stamp, _, _ in routes) for routes in await _read(client, phases, "")]
+    return [sum(stamp for stamp, _, _ in routes) for routes in await _read(client, phases, whole=False)]
 
 
-async def _read(client: Client, phases: Sequence[tuple[str, int]], whole: str) -> list[list[Any]]:
+async def _read(client: Client, phases: Sequence[tuple[str, int]], whole: bool) -> list[list[Any]]:
     names = [keys.sums(*phase) for phase in phases]
     replies: list[list[Any]] = [[] for _ in names]
     for route, shards in enumerate(await client.shards_by_route()):
         for start in range(0, len(names), _PHASES_PER_CALL):
             some = names[start : start + _PHASES_PER_CALL]
             for at, reply in enumerate(
-                await client.run(_READ, bytes(shards), whole, *some, route=route), start
+                await client.run(_READ, bytes(shards) if whole else b"", *some, route=route), start
             ):
                 replies[at].append(reply)
     return replies

@@ -1,7 +1,6 @@
 """Reading a request for an assignment. The fast lane and the routes both read it here."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
@@ -11,14 +10,18 @@ from allocator.service.assigner import Ask
 
 BODY_BYTES = 256 << 10
 # Most queries are just this, with nothing escaped, and one match reads them in a third of the time.
-_USUAL = re.compile(rb"experiment=([\w.-]+)&user_id=([\w.~@:-]+)").fullmatch
-_NO_ATTRIBUTES: Mapping[str, str] = {}
+_USUAL = re.compile(rb"experiment=([\w.-]+)&user_id=([\w.~@:-]+)((?:&attr\.[\w.-]+=[\w.-]*)*)").fullmatch
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 
 
 def from_query(query: bytes) -> Ask:
     if usual := _USUAL(query):
-        return usual[1].decode(), usual[2].decode(), _NO_ATTRIBUTES, False
+        key, user, rest = usual.groups()
+        attributes = {}
+        for pair in rest.decode().split("&attr.")[1:] if rest else ():
+            name, _, value = pair.partition("=")
+            attributes[name] = value
+        return key.decode(), user.decode(), attributes, False
     fields, attributes = _fields(query)
     try:
         return fields["experiment"], fields["user_id"], attributes, "peek" in fields and _flag(fields["peek"])

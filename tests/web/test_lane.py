@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from allocator.web.asks import from_query
 from tests.harness.api import ids
 from tests.harness.serve import Serve
 from tests.harness.waiting import eventually
@@ -101,6 +102,17 @@ def test_the_lane_and_the_routes_agree(node):
 
     agree()
     assert sum(lanes) > 100
+
+
+@settings(derandomize=True, database=None)
+@given(st.lists(st.tuples(st.text("ab.-", min_size=1, max_size=2), st.text("ab.", max_size=2)), max_size=3))
+def test_the_usual_query_is_read_as_any_other(attributes):
+    query = "experiment=e&user_id=a@b.c" + "".join(f"&attr.{name}={value}" for name, value in attributes)
+    assert (
+        from_query(query.encode())
+        == from_query(f"{query}&other=1".encode())
+        == ("e", "a@b.c", dict(attributes), False)
+    )
 
 
 def test_pipelined_answers_keep_their_order(node):
