@@ -68,15 +68,9 @@ class Recorder:
         tickets = {at: _ticket(outcome, now) for at, outcome in enumerate(outcomes) if outcome.secret}
         self._journal.append(Frame(now, serial, records, users, tickets))
         self._served.update(records)
-        if tickets:
-            for at, (outcome, user, encoded, reply) in enumerate(waiting):
-                reply(
-                    outcome, user, tickets.get(at) or f"{writer}-{serial + at}-{xxh3_64_hexdigest(encoded)}"
-                )
-            return
-        for outcome, user, encoded, reply in waiting:
-            reply(outcome, user, f"{writer}-{serial}-{xxh3_64_hexdigest(encoded)}")
-            serial += 1
+        for at, (outcome, user, encoded, reply) in enumerate(waiting):
+            name = tickets[at] if outcome.secret else f"{writer}-{serial + at}-{xxh3_64_hexdigest(encoded)}"
+            reply(outcome, user, name)
 
     def _tick(self) -> None:
         self._journal.retry()
