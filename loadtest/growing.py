@@ -18,10 +18,10 @@ from allocator.service.admin import Admin, Author
 from allocator.service.node import Node
 from allocator.service.settings import Settings
 from allocator.service.updater import Updater
-from allocator.store import keys
 from allocator.store.batches import digests_of
-from allocator.store.datadir import DataDir
-from allocator.store.ledger import ENROLMENT
+from allocator.store.disk.datadir import DataDir
+from allocator.store.redis import keys
+from allocator.store.redis.ledger import ENROLMENT
 from loadtest.assigning import enrol, get
 from loadtest.dashboard import page_seconds
 from loadtest.ingesting import event_bodies

@@ -45,8 +45,8 @@ def backup(
 
     from allocator.service import backups, clock
     from allocator.service.node import connect
-    from allocator.store.archive import Archive
-    from allocator.store.backup_file import Summary
+    from allocator.store.archive.files import Archive
+    from allocator.store.disk.backup_file import Summary
 
     settings = _settings(data_dir=data_dir, redis_url=redis_url)
     own_archive = Archive(settings.model_copy(update={"archive": None}).archive_uri)
@@ -123,7 +123,7 @@ def forget_node(
 
 def _settings(**options: object) -> "Settings":
     from allocator.cli.serve import settings_from
-    from allocator.store.datadir import REDIS_SOCKET, DataDir
+    from allocator.store.disk.datadir import REDIS_SOCKET, DataDir
 
     settings = settings_from(options)
     if not settings.redis_url and not (DataDir(settings.data_dir).run / REDIS_SOCKET).exists():

@@ -13,7 +13,7 @@ import sys
 import uvloop
 
 from allocator.service.settings import Settings
-from allocator.store.datadir import BACKOFFICE_SOCKET, DataDir
+from allocator.store.disk.datadir import BACKOFFICE_SOCKET, DataDir
 
 _NICENESS = 10  # workers come first, yet on a saturated core a tenth is left for a pause or a guardrail
 

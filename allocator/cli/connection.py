@@ -51,7 +51,7 @@ class Connection:
     """It follows no redirect and uses no proxy, so the token goes to the address given and to no other."""
 
     def __init__(self, url: str | None = None, data_dir: Path | None = None) -> None:
-        from allocator.store.datadir import DataDir
+        from allocator.store.disk.datadir import DataDir
 
         self.data = DataDir((data_dir or Path(".allocator")).expanduser())
         self.url = (url or _read(self.data.url) or _DEFAULT_URL).rstrip("/")

@@ -10,7 +10,7 @@ import httpx
 from allocator.cli.demo_visitors import EXPERIMENTS, send_visitors, start_experiments
 from allocator.cli.serve import serve
 from allocator.service.settings import Settings
-from allocator.store.datadir import BACKOFFICE_SOCKET, DataDir
+from allocator.store.disk.datadir import BACKOFFICE_SOCKET, DataDir
 
 _LINK_SECONDS = 7 * 86_400
 

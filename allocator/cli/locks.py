@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from allocator.cli import private_redis
 from allocator.core.errors import Conflict
-from allocator.store.datadir import DataDir
+from allocator.store.disk.datadir import DataDir
 
 _ORPHANS_SECONDS = 30
 

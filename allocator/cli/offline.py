@@ -63,8 +63,8 @@ def analyze(
 ) -> None:
     """Report on a finished experiment, from a row per user or per variant."""
     from allocator.cli.report_view import print_report
-    from allocator.service import offline_analyze
-    from allocator.service.offline_rows import Source
+    from allocator.offline import analyze as offline_analyze
+    from allocator.offline.rows import Source
 
     request = offline_analyze.Request(
         variant=variant,
@@ -185,8 +185,8 @@ def policy(
 ) -> None:
     """Estimate what another policy would have earned, by replaying a log."""
     from allocator.cli.offline_view import print_policy
-    from allocator.service.offline_evaluate import Replay, evaluate_policy
-    from allocator.service.offline_rows import Source
+    from allocator.offline.evaluate import Replay, evaluate_policy
+    from allocator.offline.rows import Source
 
     replay = Replay(action, reward, propensity, target, target_is, actions)
     _show(evaluate_policy(Source(file, encoding, decimal, missing), replay), as_json, print_policy)
@@ -205,8 +205,8 @@ def model(
 ) -> None:
     """Score a model's predictions: relative information gain, calibration and AUC."""
     from allocator.cli.offline_view import print_model
-    from allocator.service.offline_evaluate import evaluate_model
-    from allocator.service.offline_rows import Source
+    from allocator.offline.evaluate import evaluate_model
+    from allocator.offline.rows import Source
 
     _show(
         evaluate_model(Source(file, encoding, decimal, missing), label, prediction, by), as_json, print_model

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from allocator.core.errors import Refusal
 from allocator.service.settings import Settings
-from allocator.store.datadir import REDIS_SOCKET, DataDir
+from allocator.store.disk.datadir import REDIS_SOCKET, DataDir
 
 
 def program() -> str:

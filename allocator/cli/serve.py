@@ -25,8 +25,8 @@ from allocator.core.errors import Invalid, Refusal
 from allocator.core.fields import refusal
 from allocator.service.settings import Settings
 from allocator.service.tokens import Tokens
-from allocator.store.datadir import BACKOFFICE_SOCKET, DataDir, write_whole
-from allocator.store.segments import check_formats
+from allocator.store.disk.datadir import BACKOFFICE_SOCKET, DataDir, write_whole
+from allocator.store.disk.segments import check_formats
 
 _MOST_DEFAULT_WORKERS = 8
 _WORKERS_PER_BACKOFFICE = 4
@@ -82,7 +82,7 @@ def settings_from(options: Mapping[str, object]) -> Settings:
             [{**one, "loc": [f"ALLOCATOR_{str(one['loc'][0]).upper()}"]} for one in error.errors()]
         ) from None
     if settings.redis_url:
-        from allocator.store.topology import Topology
+        from allocator.store.redis.topology import Topology
 
         Topology(settings.redis_url.get_secret_value())
     return settings

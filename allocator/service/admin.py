@@ -15,8 +15,8 @@ from allocator.core.fields import KEY, experiment_key
 from allocator.service import clock
 from allocator.service.node import Node
 from allocator.service.snapshot import POLL_SECONDS, unknown_experiment
-from allocator.store import keys
-from allocator.store.catalog import Stored
+from allocator.store.redis import keys
+from allocator.store.redis.catalog import Stored
 
 Step = Callable[[Experiment, int], Change | None]
 

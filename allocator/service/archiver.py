@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from allocator.core.errors import Unavailable
 from allocator.core.fields import seconds
 from allocator.service.node import Node
-from allocator.store.archive import Archive
-from allocator.store.client import HeldStill
-from allocator.store.stream import ArchiveFile, Numbered, StreamState
+from allocator.store.archive.files import Archive
+from allocator.store.redis.client import HeldStill
+from allocator.store.redis.stream import ArchiveFile, Numbered, StreamState
 
 _FILE_BYTES = 64 << 20
 _PAUSE_SECONDS = 0.0005  # between batches, for a worker that shares the core

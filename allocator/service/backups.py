@@ -16,13 +16,13 @@ from allocator.service import clock
 from allocator.service.node import Node, alive
 from allocator.service.recovery import holds_experiments, reopen
 from allocator.service.reinstate import Occasion, reinstate
-from allocator.store import dump, identity, keys
-from allocator.store.archive import Archive
-from allocator.store.backup_file import Archived, Batch, Key, Record, Summary, records, writing
-from allocator.store.catalog import Catalog
-from allocator.store.client import Client
-from allocator.store.presence import Presence
-from allocator.store.stream import ArchiveFile, Stream
+from allocator.store.archive.files import Archive
+from allocator.store.disk.backup_file import Archived, Batch, Key, Record, Summary, records, writing
+from allocator.store.redis import dump, identity, keys
+from allocator.store.redis.catalog import Catalog
+from allocator.store.redis.client import Client
+from allocator.store.redis.presence import Presence
+from allocator.store.redis.stream import ArchiveFile, Stream
 
 _CATCH_UP_SECONDS = 5.0
 _STEP_SECONDS = 1.0

@@ -15,7 +15,7 @@ from allocator.core.experiment import Epoch
 from allocator.core.outcome import Needs, Outcome
 from allocator.service.node import Node
 from allocator.service.recorder import Recorder, Reply
-from allocator.store.ledger import NO_CELL, REFUSED
+from allocator.store.redis.ledger import NO_CELL, REFUSED
 
 # The deadline comes in two parts. Had this process itself been held up for all of the first, the second
 # lets it read a reply that has long since come.

@@ -8,7 +8,7 @@ from allocator.core.errors import Unavailable
 from allocator.core.experiment import Experiment
 from allocator.service import clock
 from allocator.service.node import Node
-from allocator.store.notes import Notes, read_notes
+from allocator.store.redis.notes import Notes, read_notes
 
 
 async def documents(node: Node, experiments: Sequence[Experiment]) -> list[dict[str, Any]]:

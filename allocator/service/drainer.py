@@ -8,9 +8,9 @@ from allocator.core.experiment import Experiment
 from allocator.service import clock
 from allocator.service.node import Node
 from allocator.store.batches import Answers
-from allocator.store.meters import read_gauges
-from allocator.store.recent import Recent
-from allocator.store.segments import Segment, list_segments, read_stretch
+from allocator.store.disk.meters import read_gauges
+from allocator.store.disk.segments import Segment, list_segments, read_stretch
+from allocator.store.redis.recent import Recent
 
 # A failover can take back what Redis acknowledged. A drained segment stays this long, to be drained again.
 _KEPT_SECONDS = 60

@@ -13,10 +13,10 @@ from allocator.service.folder import Folder
 from allocator.service.keeper import SnapshotKeeper, forward_pauses
 from allocator.service.node import Node, alongside
 from allocator.service.settings import Settings
-from allocator.store.client import StoreLost
-from allocator.store.datadir import DataDir, flush
-from allocator.store.journal import SUFFIX
-from allocator.store.recent import Recent
+from allocator.store.disk.datadir import DataDir, flush
+from allocator.store.disk.journal import SUFFIX
+from allocator.store.redis.client import StoreLost
+from allocator.store.redis.recent import Recent
 
 _REJOIN_SECONDS = 1.0
 _log = logging.getLogger(__name__)

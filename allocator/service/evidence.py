@@ -8,8 +8,8 @@ import numpy as np
 from allocator.core.cells import Group
 from allocator.core.experiment import CONTROL, Experiment, PhaseName
 from allocator.stats.sums import DELAY_BUCKETS, Cells, Evidence, Floats, Horizon, Metric, Sums, Timing
-from allocator.store.catalog import Catalog
-from allocator.store.counts import Column, Counts
+from allocator.store.redis.catalog import Catalog
+from allocator.store.redis.counts import Column, Counts
 
 Timeline = list[tuple[int, list[float]]]
 

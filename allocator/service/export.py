@@ -18,10 +18,10 @@ from allocator.service.log import LogReader
 from allocator.service.node import Node
 from allocator.service.reports import Reports, check_phase
 from allocator.stats.sums import Floats
-from allocator.store.archive import TIME
+from allocator.store.archive.files import TIME
 from allocator.store.batches import digests_of
-from allocator.store.counts import Column, read_counts
-from allocator.store.ledger import Rows
+from allocator.store.redis.counts import Column, read_counts
+from allocator.store.redis.ledger import Rows
 
 _UNITS = pa.schema({"period": pa.int64(), "user_id": pa.string()})
 _UNITS_PER_PART = 250_000

@@ -21,9 +21,9 @@ from allocator.service.searches import (
     searches_in,
 )
 from allocator.service.targets import Targets
-from allocator.store.inbox import ROW, Batch, Queue
-from allocator.store.ledger import DUPLICATE, MATCHED, UNMATCHED, Rows
-from allocator.store.recent import Recent
+from allocator.store.redis.inbox import ROW, Batch, Queue
+from allocator.store.redis.ledger import DUPLICATE, MATCHED, UNMATCHED, Rows
+from allocator.store.redis.recent import Recent
 
 _EVENTS_AT_ONCE = 10_000
 _ROWS_AT_ONCE = 100_000  # an event is a row for every metric that listens to it

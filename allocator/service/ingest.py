@@ -15,7 +15,7 @@ from allocator.core.ids import digest_in, quoted, ticket_in
 from allocator.service import clock
 from allocator.service.node import Node
 from allocator.service.targets import Targets, channel
-from allocator.store.inbox import MOST_FRESH, Delivery
+from allocator.store.redis.inbox import MOST_FRESH, Delivery
 
 _pack = struct.Struct("<QqdQQQ??11s").pack  # as the inbox's `ROW`
 _BETWEEN_YIELDS = 250

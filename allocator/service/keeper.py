@@ -9,7 +9,7 @@ from allocator.core.errors import Conflict, NotFound
 from allocator.service.admin import Admin, Author
 from allocator.service.node import Node
 from allocator.service.snapshot import Snapshot
-from allocator.store.datadir import DataDir
+from allocator.store.disk.datadir import DataDir
 
 _log = logging.getLogger(__name__)
 

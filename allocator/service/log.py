@@ -11,8 +11,8 @@ from allocator.core.errors import Unavailable
 from allocator.core.experiment import Experiment
 from allocator.service.archiver import checked_archive
 from allocator.service.node import Node
-from allocator.store.archive import TIME, Archive, as_table
-from allocator.store.stream import ArchiveFile, Numbered
+from allocator.store.archive.files import TIME, Archive, as_table
+from allocator.store.redis.stream import ArchiveFile, Numbered
 
 COLUMNS = [
     "timestamp", "experiment", "user_id", "variant", "reason", "enrolled", "propensity", "epoch",

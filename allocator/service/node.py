@@ -9,14 +9,14 @@ from allocator.core.errors import Unavailable
 from allocator.service import clock
 from allocator.service.settings import Settings
 from allocator.service.snapshot import Snapshot
-from allocator.store.catalog import Catalog
-from allocator.store.client import Client
-from allocator.store.datadir import DataDir
-from allocator.store.inbox import Inbox
-from allocator.store.ledger import Ledger
-from allocator.store.meters import Meter
-from allocator.store.presence import Member, Presence
-from allocator.store.stream import Stream
+from allocator.store.disk.datadir import DataDir
+from allocator.store.disk.meters import Meter
+from allocator.store.redis.catalog import Catalog
+from allocator.store.redis.client import Client
+from allocator.store.redis.inbox import Inbox
+from allocator.store.redis.ledger import Ledger
+from allocator.store.redis.presence import Member, Presence
+from allocator.store.redis.stream import Stream
 
 ALIVE_SECONDS = 2.0  # a node or process that has been silent for longer is not waited for
 _TICK_SECONDS = 0.2

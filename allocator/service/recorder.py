@@ -14,7 +14,7 @@ from allocator.core.ids import Ticket
 from allocator.core.outcome import Entry, Outcome
 from allocator.service import clock
 from allocator.service.node import Node
-from allocator.store.journal import Frame, Journal
+from allocator.store.disk.journal import Frame, Journal
 
 # Takes the outcome, the user's id, and the assignment id, which a peek lacks. It must not raise.
 Reply = Callable[[Outcome, str, str | None], None]

@@ -8,9 +8,9 @@ from allocator.service.admin import Author
 from allocator.service.drainer import Drainer
 from allocator.service.node import Node
 from allocator.service.reinstate import Occasion, reinstate
-from allocator.store import identity
-from allocator.store.catalog import Catalog
-from allocator.store.client import Client, StoreLost
+from allocator.store.redis import identity
+from allocator.store.redis.catalog import Catalog
+from allocator.store.redis.client import Client, StoreLost
 
 _DRAIN_SECONDS = 30
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from allocator.core.errors import Conflict
 from allocator.core.experiment import Experiment
 from allocator.service import clock
-from allocator.store import keys
-from allocator.store.catalog import Catalog
-from allocator.store.client import Client
+from allocator.store.redis import keys
+from allocator.store.redis.catalog import Catalog
+from allocator.store.redis.client import Client
 
 _log = logging.getLogger(__name__)
 

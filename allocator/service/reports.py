@@ -12,8 +12,8 @@ from allocator.service.evidence import WeightHistory, compared_slots, evidence_o
 from allocator.service.node import Node, alive
 from allocator.stats.report import report
 from allocator.stats.sums import Floats
-from allocator.store.counts import read_counts
-from allocator.store.notes import read_notes
+from allocator.store.redis.counts import read_counts
+from allocator.store.redis.notes import read_notes
 
 _MOST_PAYERS = 200_000
 _CATCH_UP_SECONDS = 1.0

@@ -10,8 +10,8 @@ import numpy as np
 
 from allocator.core.cells import CLOCK_SKEW, Book
 from allocator.service.targets import Target, Targets
-from allocator.store.inbox import ROW, Batch
-from allocator.store.ledger import EVENT, Measure, Rows
+from allocator.store.redis.inbox import ROW, Batch
+from allocator.store.redis.ledger import EVENT, Measure, Rows
 
 Jobs = list[tuple[Measure, Rows]]  # each with positions in the batch
 

@@ -15,11 +15,11 @@ from allocator.core.experiment import Experiment
 from allocator.core.ids import quoted
 from allocator.service import clock
 from allocator.service.reinstate import Occasion, reinstate
-from allocator.store import identity
-from allocator.store.catalog import Catalog, Listing, Stored
-from allocator.store.client import Client, StoreLost
-from allocator.store.datadir import DataDir, newer_format
-from allocator.store.presence import Presence
+from allocator.store.disk.datadir import DataDir, newer_format
+from allocator.store.redis import identity
+from allocator.store.redis.catalog import Catalog, Listing, Stored
+from allocator.store.redis.client import Client, StoreLost
+from allocator.store.redis.presence import Presence
 
 POLL_SECONDS = 0.4
 

@@ -10,9 +10,9 @@ from allocator.core.ids import quoted
 from allocator.service import clock
 from allocator.service.documents import open_phase_notes
 from allocator.service.node import ALIVE_SECONDS, Node
-from allocator.store.client import StoreLost
-from allocator.store.meters import read_meters
-from allocator.store.segments import list_segments
+from allocator.store.disk.meters import read_meters
+from allocator.store.disk.segments import list_segments
+from allocator.store.redis.client import StoreLost
 
 _PATIENCE_SECONDS = 1.0
 _UPDATER_LATE_SECONDS = 15

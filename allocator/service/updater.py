@@ -19,9 +19,9 @@ from allocator.service.admin import Admin
 from allocator.service.evidence import WeightHistory, evidence_of, extended, thinned
 from allocator.service.node import Node
 from allocator.stats.health import health
-from allocator.store.catalog import Stored
-from allocator.store.counts import Counts, read_counts, read_stamps
-from allocator.store.notes import Notes, read_notes, write_notes
+from allocator.store.redis.catalog import Stored
+from allocator.store.redis.counts import Counts, read_counts, read_stamps
+from allocator.store.redis.notes import Notes, read_notes, write_notes
 
 FORGET_NODE_SECONDS = 15 * 60
 _LEASE_SECONDS = 3.0

@@ -9,8 +9,8 @@ import numpy as np
 from xxhash import xxh3_64_digest
 
 from allocator.core.outcome import Entry
-from allocator.store.journal import Frame
-from allocator.store.ledger import ENROLMENT, NO_CELL, Rows
+from allocator.store.disk.journal import Frame
+from allocator.store.redis.ledger import ENROLMENT, NO_CELL, Rows
 
 _FRAME = np.dtype([("time", "<i8"), ("serial", "<i8"), ("answers", "<u4")])
 _decode_entry = msgspec.msgpack.Decoder(Entry).decode

@@ -12,7 +12,7 @@ from allocator.core.experiment import Experiment
 from allocator.core.fields import Name, Percent, Prose, Strict, parse
 from allocator.service.admin import Admin, Author, Step
 from allocator.service.documents import document, documents
-from allocator.store.notes import Notes
+from allocator.store.redis.notes import Notes
 from allocator.web.bodies import parse_json, read_body
 from allocator.web.context import Context, Here, Holder
 from allocator.web.errors import Json

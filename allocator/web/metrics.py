@@ -13,7 +13,7 @@ from allocator.service.node import Node
 from allocator.service.recorder import LATENCY_BUCKETS
 from allocator.service.settings import Settings
 from allocator.service.status import EVENT_OUTCOMES, Status, status
-from allocator.store.meters import Reading, read_meters
+from allocator.store.disk.meters import Reading, read_meters
 from allocator.web.context import Here
 
 router = APIRouter(tags=["operations"])

@@ -2,7 +2,7 @@
 
 from redis.crc import key_slot
 
-from allocator.store import keys
+from allocator.store.redis import keys
 from loadtest.faults.rig import cluster, fault, sentinel
 from tests.harness import topologies
 from tests.harness.topologies import has_replicas, is_primary

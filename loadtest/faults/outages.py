@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from allocator.core import lifecycle
 from allocator.core.experiment import Experiment
-from allocator.store import keys
+from allocator.store.redis import keys
 from loadtest.faults.processes import kill
 from loadtest.faults.rig import crowded, external, fault, two_nodes
 from tests.harness.redis import free_port

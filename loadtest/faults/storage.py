@@ -5,7 +5,7 @@ import resource
 import signal
 from contextlib import contextmanager
 
-from allocator.store.journal import FRAME_HEAD, SUFFIX
+from allocator.store.disk.journal import FRAME_HEAD, SUFFIX
 from loadtest.faults import audit
 from loadtest.faults.outages import stopped
 from loadtest.faults.processes import kill

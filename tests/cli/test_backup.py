@@ -6,8 +6,8 @@ from contextlib import aclosing
 import pytest
 
 from allocator.core.errors import Conflict
-from allocator.store import dump, identity, keys
-from allocator.store.client import Client
+from allocator.store.redis import dump, identity, keys
+from allocator.store.redis.client import Client
 from loadtest.faults import audit
 from loadtest.faults.traffic import Traffic
 from tests.harness.api import ids, ok, variants

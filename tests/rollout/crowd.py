@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import redis
 from xxhash import xxh3_64_intdigest
 
-from allocator.store.datadir import DataDir
+from allocator.store.disk.datadir import DataDir
 from tests.harness.waiting import eventually
 
 

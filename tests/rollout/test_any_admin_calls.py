@@ -28,7 +28,7 @@ from allocator.core.outcome import Needs
 from allocator.service import steering
 from allocator.service.documents import document
 from allocator.stats.health import Health
-from allocator.store.notes import Notes
+from allocator.store.redis.notes import Notes
 from tests.harness.api import ids, variants
 from tests.harness.waiting import eventually
 from tests.rollout.crowd import visit

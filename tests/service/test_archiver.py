@@ -10,9 +10,9 @@ from allocator.core.outcome import Entry
 from allocator.service.archiver import Archiver
 from allocator.service.node import Node
 from allocator.service.settings import Settings
-from allocator.store import keys
 from allocator.store.batches import Answers
-from allocator.store.journal import Frame
+from allocator.store.disk.journal import Frame
+from allocator.store.redis import keys
 from tests.harness.redis import RedisServer
 
 ENTRY = Entry("key", "generation", None, "a", "draft", False, None, None, None, None, None, False, False)

@@ -5,10 +5,10 @@ from contextlib import aclosing
 import pytest
 
 from allocator.core.errors import Invalid, Unavailable
-from allocator.store import identity, keys
-from allocator.store.client import Client
-from allocator.store.presence import Presence
-from allocator.store.scripts import Script
+from allocator.store.redis import identity, keys
+from allocator.store.redis.client import Client
+from allocator.store.redis.presence import Presence
+from allocator.store.redis.scripts import Script
 from tests.harness.redis import RedisServer, free_port
 from tests.harness.topologies import Cluster, has_replicas
 from tests.harness.waiting import eventually

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from allocator.store import keys
+from allocator.store.redis import keys
 from tests.harness.redis import RedisServer
 from tests.harness.serve import Serve
 from tests.harness.waiting import eventually

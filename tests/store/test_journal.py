@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from allocator.store.journal import HEADER, Frame, Journal
-from allocator.store.segments import list_segments, read_stretch
+from allocator.store.disk.journal import HEADER, Frame, Journal
+from allocator.store.disk.segments import list_segments, read_stretch
 
 
 def write(folder, count):

@@ -9,10 +9,10 @@ import pytest
 from allocator.core.cells import CLOCK_SKEW, Book, Cell, Group
 from allocator.core.outcome import Entry
 from allocator.service import clock
-from allocator.store import identity
-from allocator.store.client import Client
-from allocator.store.counts import Column, read_counts
-from allocator.store.ledger import ENROLMENT, EVENT, NO_CELL, Ledger, Measure
+from allocator.store.redis import identity
+from allocator.store.redis.client import Client
+from allocator.store.redis.counts import Column, read_counts
+from allocator.store.redis.ledger import ENROLMENT, EVENT, NO_CELL, Ledger, Measure
 from tests.harness.redis import RedisServer
 
 WINDOW = 100_000

@@ -1,6 +1,6 @@
 import numpy as np
 
-from allocator.store.recent import Recent
+from allocator.store.redis.recent import Recent
 
 USERS = np.array([1, 2, 3, 4], np.uint64) << np.uint64(60)
 

@@ -5,8 +5,8 @@ import redis
 from playwright.sync_api import expect
 
 from allocator.service import clock
-from allocator.store import keys
-from allocator.store.datadir import DataDir
+from allocator.store.disk.datadir import DataDir
+from allocator.store.redis import keys
 from loadtest.dashboard import page_seconds
 from tests.harness.api import ids, ok, variants
 from tests.harness.dashboard import convert

@@ -9,9 +9,9 @@ from allocator.core.decision import compile_plan
 from allocator.core.definition import Definition
 from allocator.core.experiment import Epoch
 from allocator.service import clock
-from allocator.store import identity
-from allocator.store.catalog import Catalog
-from allocator.store.client import Client
+from allocator.store.redis import identity
+from allocator.store.redis.catalog import Catalog
+from allocator.store.redis.client import Client
 from allocator.web.ui import charts
 from allocator.web.ui.palette import colours_of
 from allocator.web.ui.shares import served

@@ -5,7 +5,7 @@ import pytest
 import redis
 from scipy.stats import binomtest
 
-from allocator.store.datadir import DataDir
+from allocator.store.disk.datadir import DataDir
 from tests.harness.api import ids, ok, variants
 from tests.harness.waiting import eventually
 

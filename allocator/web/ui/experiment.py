@@ -11,7 +11,7 @@ from allocator.service import clock
 from allocator.service.admin import Admin
 from allocator.service.documents import document, documents
 from allocator.service.status import status
-from allocator.store.notes import Notes
+from allocator.store.redis.notes import Notes
 from allocator.web.context import Here
 from allocator.web.results import SharedReports
 from allocator.web.ui.access import SignedIn

@@ -7,10 +7,10 @@ import msgspec
 
 from allocator.core.errors import Unavailable
 from allocator.core.outcome import Entry
-from allocator.store import keys
 from allocator.store.batches import Answers
-from allocator.store.client import Client
-from allocator.store.scripts import Script
+from allocator.store.redis import keys
+from allocator.store.redis.client import Client
+from allocator.store.redis.scripts import Script
 
 _APPEND, _COMMIT = Script("sums", "append"), Script("commit")
 _BATCHES_PER_READ = 10

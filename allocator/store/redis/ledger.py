@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from allocator.core.cells import CLOCK_SKEW, Book
 from allocator.core.outcome import Entry
-from allocator.store import keys
-from allocator.store.client import Client
-from allocator.store.scripts import Script
-from allocator.store.server import Argument
+from allocator.store.redis import keys
+from allocator.store.redis.client import Client
+from allocator.store.redis.scripts import Script
+from allocator.store.redis.server import Argument
 
 Rows = NDArray[Any]
 

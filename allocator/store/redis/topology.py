@@ -11,8 +11,8 @@ from redis.crc import key_slot
 from redis.exceptions import ConnectionError, RedisError
 
 from allocator.core.errors import Invalid
-from allocator.store.keys import PREFIXES
-from allocator.store.server import Server
+from allocator.store.redis.keys import PREFIXES
+from allocator.store.redis.server import Server
 
 Address = tuple[str, int]
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from allocator.store import keys
-from allocator.store.client import Client
+from allocator.store.redis import keys
+from allocator.store.redis.client import Client
 
 _AT_ONCE = 100
 

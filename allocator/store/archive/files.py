@@ -22,8 +22,8 @@ import pyarrow.fs
 import pyarrow.parquet as pq
 
 from allocator.store.batches import Answers, digests_of
-from allocator.store.datadir import flush, write_whole
-from allocator.store.stream import ArchiveFile, Numbered
+from allocator.store.disk.datadir import flush, write_whole
+from allocator.store.redis.stream import ArchiveFile, Numbered
 
 FORMAT = 1
 TIME = pa.timestamp("ms", "UTC")

@@ -8,7 +8,7 @@ from typing import Any
 from redis.asyncio.connection import AbstractConnection, Connection
 from redis.exceptions import NoScriptError, ReadOnlyError, RedisError, ResponseError
 
-from allocator.store.scripts import Script
+from allocator.store.redis.scripts import Script
 
 Argument = bytes | str | int | float
 

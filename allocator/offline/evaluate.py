@@ -6,12 +6,12 @@ from typing import Any, Literal
 import numpy as np
 
 from allocator.core.errors import Invalid
-from allocator.service.offline_rows import Source, kept, kept_labels, usable_rows
-from allocator.service.offline_variants import natural, one_spelling
+from allocator.offline.rows import Source, kept, kept_labels, usable_rows
+from allocator.offline.table_cells import Codes, Labels, labels, numbers, refuse_cells
+from allocator.offline.tables import Column, open_table
+from allocator.offline.variants import natural, one_spelling
 from allocator.stats.evaluate import model_quality, policy_value
 from allocator.stats.sums import Floats
-from allocator.store.table_cells import Codes, Labels, labels, numbers, refuse_cells
-from allocator.store.tables import Column, open_table
 
 _MOST_GROUPS = 10_000
 _LEAST_PROPENSITY = 1e-50

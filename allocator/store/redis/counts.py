@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from allocator.store import keys
-from allocator.store.client import Client
-from allocator.store.scripts import Script
+from allocator.store.redis import keys
+from allocator.store.redis.client import Client
+from allocator.store.redis.scripts import Script
 
 _READ = Script("read_sums")
 _PAGE = 32

@@ -10,8 +10,8 @@ from typing import BinaryIO, NamedTuple
 
 import msgspec
 
-from allocator.store.datadir import newer_format
-from allocator.store.journal import FRAME_HEAD, HEADER, SUFFIX, Frame, spill_folder
+from allocator.store.disk.datadir import newer_format
+from allocator.store.disk.journal import FRAME_HEAD, HEADER, SUFFIX, Frame, spill_folder
 
 _READ_BYTES = 192 << 10
 # How every frame's body begins: an array, then a 64-bit time.

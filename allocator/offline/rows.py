@@ -8,9 +8,9 @@ from typing import Literal
 import numpy as np
 
 from allocator.core.errors import Invalid
+from allocator.offline.table_cells import Codes, Decimal, Labels
+from allocator.offline.tables import Column
 from allocator.stats.sums import Bools, Floats
-from allocator.store.table_cells import Codes, Decimal, Labels
-from allocator.store.tables import Column
 
 _TOTALS = {"total", "totals", "grand total", "sum"}
 

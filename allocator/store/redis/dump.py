@@ -8,12 +8,12 @@ from contextlib import asynccontextmanager, suppress
 from itertools import chain
 
 from allocator.core.errors import Conflict, Unavailable
-from allocator.store import keys
-from allocator.store.backup_file import Batch, Key
-from allocator.store.client import Client, Command
-from allocator.store.presence import Presence
-from allocator.store.scripts import Script
-from allocator.store.stream import Stream
+from allocator.store.disk.backup_file import Batch, Key
+from allocator.store.redis import keys
+from allocator.store.redis.client import Client, Command
+from allocator.store.redis.presence import Presence
+from allocator.store.redis.scripts import Script
+from allocator.store.redis.stream import Stream
 
 _DUMP = Script("dump")
 _KEYS_PER_CALL = 25  # about a millisecond's work, for claims wait behind it

@@ -7,13 +7,13 @@ from typing import Any, Literal
 import numpy as np
 
 from allocator.core.errors import Invalid
-from allocator.service.offline_rows import Source, kept, kept_labels, usable_rows
-from allocator.service.offline_variants import control_first, natural, one_spelling, shares
+from allocator.offline.rows import Source, kept, kept_labels, usable_rows
+from allocator.offline.table_cells import Codes, Labels, identities, labels, numbers, refuse_cells
+from allocator.offline.tables import Column, Table, open_table, release_memory
+from allocator.offline.variants import control_first, natural, one_spelling, shares
 from allocator.stats.report import report
 from allocator.stats.simulate import check_alpha
 from allocator.stats.sums import Bools, Cells, Evidence, Floats, Metric, Sums
-from allocator.store.table_cells import Codes, Labels, identities, labels, numbers, refuse_cells
-from allocator.store.tables import Column, Table, open_table, release_memory
 
 _EXPORT = ("reason", "epoch", "propensity", "enrolled_at")
 _GROUPS = ("holdout", "random")

@@ -9,10 +9,10 @@ from typing import Any
 from redis.exceptions import RedisError
 
 from allocator.core.errors import Unavailable
-from allocator.store.keys import PREFIXES, SHARDS
-from allocator.store.scripts import Script
-from allocator.store.server import Argument, Server
-from allocator.store.topology import Topology
+from allocator.store.redis.keys import PREFIXES, SHARDS
+from allocator.store.redis.scripts import Script
+from allocator.store.redis.server import Argument, Server
+from allocator.store.redis.topology import Topology
 
 Command = Sequence[Argument]
 

@@ -3,10 +3,10 @@
 import secrets
 
 from allocator.core.errors import Unavailable
-from allocator.store import keys
-from allocator.store.client import Client
-from allocator.store.datadir import newer_format
-from allocator.store.scripts import Script
+from allocator.store.disk.datadir import newer_format
+from allocator.store.redis import keys
+from allocator.store.redis.client import Client
+from allocator.store.redis.scripts import Script
 
 _FOUND = Script("found", guarded=False)
 # Ids that no node has, held while data goes back in, so that none sees the store before it is all there.

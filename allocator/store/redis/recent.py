@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from allocator.store.ledger import Rows
+from allocator.store.redis.ledger import Rows
 
 _BATCHES = 1_000
 _BITS = 20

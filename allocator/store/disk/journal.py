@@ -19,7 +19,7 @@ from pathlib import Path
 
 import msgspec
 
-from allocator.store.datadir import stand_in
+from allocator.store.disk.datadir import stand_in
 
 HEADER = b"allocator journal 1\n"
 FRAME_HEAD = struct.Struct("<II")

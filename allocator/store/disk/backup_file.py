@@ -10,8 +10,8 @@ from typing import Literal
 import msgspec
 
 from allocator.core.errors import Invalid
-from allocator.store.datadir import newer_format, replacing
-from allocator.store.stream import ArchiveFile
+from allocator.store.disk.datadir import newer_format, replacing
+from allocator.store.redis.stream import ArchiveFile
 
 _KIND, _FORMAT = b"allocator backup ", b"1\n"
 

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from allocator.store import keys
-from allocator.store.client import Client, pairs
-from allocator.store.scripts import Script
+from allocator.store.redis import keys
+from allocator.store.redis.client import Client, pairs
+from allocator.store.redis.scripts import Script
 
 _BEAT, _LEASE = Script("beat"), Script("lease")
 

@@ -10,10 +10,10 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import numpy as np
 
-from allocator.store import keys
-from allocator.store.client import Client, pairs
-from allocator.store.ledger import Rows
-from allocator.store.scripts import Script
+from allocator.store.redis import keys
+from allocator.store.redis.client import Client, pairs
+from allocator.store.redis.ledger import Rows
+from allocator.store.redis.scripts import Script
 
 Queue = Literal["fresh", "parked"]
 

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from allocator.core.errors import Invalid
+from allocator.offline.tables import Column
 from allocator.stats.sums import Floats
-from allocator.store.tables import Column
 
 Codes = NDArray[np.int32]
 Decimal = Literal["point", "comma"]

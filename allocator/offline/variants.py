@@ -7,8 +7,8 @@ import unicodedata
 import numpy as np
 
 from allocator.core.errors import Invalid
+from allocator.offline.table_cells import Labels
 from allocator.stats.sums import Floats
-from allocator.store.table_cells import Labels
 
 MAX_VARIANTS = 100
 

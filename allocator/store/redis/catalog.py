@@ -8,9 +8,9 @@ import msgspec
 
 from allocator.core.editing import layer_overlap
 from allocator.core.experiment import Epoch, Experiment
-from allocator.store import keys
-from allocator.store.client import Client, pairs
-from allocator.store.scripts import Script
+from allocator.store.redis import keys
+from allocator.store.redis.client import Client, pairs
+from allocator.store.redis.scripts import Script
 
 _SAVE, _CHANGES = Script("save"), Script("changes")
 _AT_ONCE = 100

@@ -1,0 +1,1 @@
+"""`analyze` and `evaluate`, on users' files. None of it needs Redis."""
