@@ -14,10 +14,10 @@ from allocator.core.decision import LivePlan
 from allocator.core.experiment import Change
 from allocator.core.outcomes import Outcomes
 from allocator.service import clock
-from allocator.service.admin import Admin, Author
+from allocator.service.control.admin import Admin, Author
+from allocator.service.control.updater import Updater
 from allocator.service.node import Node
 from allocator.service.settings import Settings
-from allocator.service.updater import Updater
 from allocator.store.batches import digests_of
 from allocator.store.disk.datadir import DataDir
 from allocator.store.redis import keys

@@ -43,8 +43,9 @@ def backup(
     import asyncio
     from contextlib import aclosing
 
-    from allocator.service import backups, clock
+    from allocator.service import clock
     from allocator.service.node import connect
+    from allocator.service.recovery import backups
     from allocator.store.archive.files import Archive
     from allocator.store.disk.backup_file import Summary
 
@@ -76,8 +77,9 @@ def restore(
     import asyncio
     from contextlib import aclosing
 
-    from allocator.service import backups, clock
+    from allocator.service import clock
     from allocator.service.node import Node
+    from allocator.service.recovery import backups
 
     settings = _settings(data_dir=data_dir, redis_url=redis_url, archive=archive)
     if not (settings.data_dir / "node-id").exists():
@@ -122,7 +124,7 @@ def forget_node(
 
 
 def _settings(**options: object) -> "Settings":
-    from allocator.cli.serve import settings_from
+    from allocator.runtime.serve import settings_from
     from allocator.store.disk.datadir import REDIS_SOCKET, DataDir
 
     settings = settings_from(options)

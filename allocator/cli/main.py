@@ -35,7 +35,7 @@ def serve(
 ) -> None:
     """Run the service. Each option is also a variable, such as ALLOCATOR_REDIS_URL."""
     options = dict(locals())
-    from allocator.cli.serve import serve
+    from allocator.runtime.serve import serve
 
     serve(options)
 

@@ -14,7 +14,7 @@ from allocator.core.errors import Conflict, NotFound, Unavailable
 from allocator.core.experiment import Experiment
 from allocator.core.ids import quoted
 from allocator.service import clock
-from allocator.service.reinstate import Occasion, reinstate
+from allocator.service.recovery.reinstate import Occasion, reinstate
 from allocator.store.disk.datadir import DataDir, newer_format
 from allocator.store.redis import identity
 from allocator.store.redis.catalog import Catalog, Listing, Stored

@@ -10,8 +10,8 @@ from allocator.core import lifecycle, limits
 from allocator.core.definition import READ_ONLY, Definition
 from allocator.core.experiment import Experiment
 from allocator.core.fields import Name, Percent, Prose, Strict, parse
-from allocator.service.admin import Admin, Author, Step
-from allocator.service.documents import document, documents
+from allocator.service.control.admin import Admin, Author, Step
+from allocator.service.control.documents import document, documents
 from allocator.store.redis.notes import Notes
 from allocator.web.bodies import parse_json, read_body
 from allocator.web.context import Context, Here, Holder

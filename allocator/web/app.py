@@ -7,7 +7,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from allocator.service.assigner import Assigner
+from allocator.service.assign.assigner import Assigner
 from allocator.service.node import Node
 from allocator.service.settings import Settings
 from allocator.service.tokens import Tokens

@@ -6,7 +6,7 @@ from urllib.parse import unquote_to_bytes
 
 from allocator.core.errors import Invalid
 from allocator.core.ids import attribute_text, id_text, json_kind, quoted
-from allocator.service.assigner import Ask
+from allocator.service.assign.assigner import Ask
 
 BODY_BYTES = 256 << 10
 # Most queries are just this, with nothing escaped, and one match reads them in a third of the time.

@@ -10,7 +10,7 @@ from fastapi.responses import StreamingResponse
 from allocator.core import limits
 from allocator.core.errors import Invalid, Refusal, TooLarge
 from allocator.core.ids import json_kind
-from allocator.service.assigner import Ask, Assigner
+from allocator.service.assign.assigner import Ask, Assigner
 from allocator.web import asks
 from allocator.web.bodies import parse_json, read_body
 from allocator.web.context import Here, Holder

@@ -2,7 +2,7 @@
 
 from fastapi import FastAPI
 
-from allocator.service.reports import Reports
+from allocator.service.results.reports import Reports
 from allocator.service.settings import Settings
 from allocator.web import admin, metrics, operations, results, ui
 from allocator.web.app import front_app

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
 
-from allocator.service.assigner import Assigner
+from allocator.service.assign.assigner import Assigner
 from allocator.service.node import Node
 from allocator.service.tokens import Role, Tokens, bearer
 

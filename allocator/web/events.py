@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Depends, Request, Response
 
 from allocator.core.errors import Invalid
-from allocator.service.ingest import ingest
+from allocator.service.events.ingest import ingest
 from allocator.web.bodies import parse_items, read_body
 from allocator.web.context import Here, Holder
 from allocator.web.errors import Json

@@ -13,7 +13,7 @@ from allocator.core import limits
 from allocator.core.errors import Refusal
 from allocator.core.fields import KEY
 from allocator.core.outcome import Outcome
-from allocator.service.assigner import Ask
+from allocator.service.assign.assigner import Ask
 from allocator.service.tokens import bearer
 from allocator.web import asks, browsers, ofrep
 from allocator.web.bodies import parse_json

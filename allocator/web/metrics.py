@@ -9,10 +9,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from allocator.service.assign.recorder import LATENCY_BUCKETS
+from allocator.service.control.status import EVENT_OUTCOMES, Status, status
 from allocator.service.node import Node
-from allocator.service.recorder import LATENCY_BUCKETS
 from allocator.service.settings import Settings
-from allocator.service.status import EVENT_OUTCOMES, Status, status
 from allocator.store.disk.meters import Reading, read_meters
 from allocator.web.context import Here
 

@@ -9,7 +9,7 @@ from xxhash import xxh3_64_hexdigest
 from allocator.core.errors import Invalid, Refusal
 from allocator.core.ids import id_bytes, id_text
 from allocator.core.outcome import Outcome
-from allocator.service.assigner import Ask
+from allocator.service.assign.assigner import Ask
 from allocator.service.tokens import bearer
 from allocator.web import asks
 from allocator.web.assign import NO_STORE

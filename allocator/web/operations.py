@@ -3,8 +3,8 @@
 from fastapi import APIRouter, Depends, Request, Response
 from pydantic import Field
 
-from allocator.service import recovery
-from allocator.service.status import event_health, forget_node, status
+from allocator.service.control.status import event_health, forget_node, status
+from allocator.service.recovery import reset as recovery
 from allocator.web.admin import Noted, Signed, admin_token, options_of
 from allocator.web.context import Here
 from allocator.web.errors import Json

@@ -8,11 +8,12 @@ from fastapi.responses import StreamingResponse
 
 from allocator.core.events import instant
 from allocator.core.experiment import PhaseName
-from allocator.service import clock, log
-from allocator.service.admin import Admin
-from allocator.service.export import Export
-from allocator.service.formats import Format, rendered
-from allocator.service.reports import Reports, catch_up
+from allocator.service import clock
+from allocator.service.control.admin import Admin
+from allocator.service.log import reader as log
+from allocator.service.results.export import Export
+from allocator.service.results.formats import Format, rendered
+from allocator.service.results.reports import Reports, catch_up
 from allocator.web.admin import admin_token
 from allocator.web.context import Here
 from allocator.web.errors import Json

@@ -12,7 +12,7 @@ from allocator.core.errors import Invalid
 from allocator.core.events import instant
 from allocator.core.ids import json_kind
 from allocator.service import clock
-from allocator.service.ingest import ingest
+from allocator.service.events.ingest import ingest
 from allocator.service.tokens import bearer
 from allocator.web.bodies import parse_json, read_body
 from allocator.web.context import Context, authorization, context_of

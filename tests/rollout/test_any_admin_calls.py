@@ -25,8 +25,8 @@ from allocator.core.definition import Definition
 from allocator.core.errors import Refusal
 from allocator.core.fields import parse
 from allocator.core.outcome import Needs
-from allocator.service import steering
-from allocator.service.documents import document
+from allocator.service.control import steering
+from allocator.service.control.documents import document
 from allocator.stats.health import Health
 from allocator.store.redis.notes import Notes
 from tests.harness.api import ids, variants

@@ -5,8 +5,9 @@ import asyncio
 import pytest
 
 from allocator.core.experiment import Change
-from allocator.service import clock, steering
-from allocator.service.admin import Admin
+from allocator.service import clock
+from allocator.service.control import steering
+from allocator.service.control.admin import Admin
 from allocator.service.node import Node
 from allocator.service.settings import Settings
 from allocator.stats.health import Health

@@ -7,7 +7,7 @@ import pytest
 
 from allocator.core.errors import Unavailable
 from allocator.core.outcome import Entry
-from allocator.service.archiver import Archiver
+from allocator.service.log.archiver import Archiver
 from allocator.service.node import Node
 from allocator.service.settings import Settings
 from allocator.store.batches import Answers

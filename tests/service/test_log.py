@@ -5,7 +5,7 @@ from itertools import pairwise
 import duckdb
 import pytest
 
-from allocator.service.evidence import thinned
+from allocator.service.results.evidence import thinned
 from tests.harness.api import ids, variants
 from tests.harness.waiting import eventually
 

@@ -12,7 +12,7 @@ from allocator.core.errors import NotFound, Refusal, Stale
 from allocator.core.experiment import Change, Experiment
 from allocator.core.fields import parse
 from allocator.service import clock
-from allocator.service.admin import Admin, Author, Step
+from allocator.service.control.admin import Admin, Author, Step
 from allocator.web.admin import Noted, Ship, Stage
 from allocator.web.context import Context, Here
 from allocator.web.errors import status_of

@@ -11,7 +11,7 @@ from allocator.core.errors import Conflict, Refusal, Stale, Unconditional
 from allocator.core.experiment import Experiment
 from allocator.core.fields import parse
 from allocator.service import clock
-from allocator.service.admin import Admin, Author
+from allocator.service.control.admin import Admin, Author
 from allocator.web.admin import Noted
 from allocator.web.context import Here
 from allocator.web.errors import status_of

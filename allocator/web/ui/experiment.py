@@ -8,9 +8,9 @@ from fastapi import Request, Response
 from allocator.core.errors import NotFound, Unavailable
 from allocator.core.experiment import Experiment, PhaseName
 from allocator.service import clock
-from allocator.service.admin import Admin
-from allocator.service.documents import document, documents
-from allocator.service.status import status
+from allocator.service.control.admin import Admin
+from allocator.service.control.documents import document, documents
+from allocator.service.control.status import status
 from allocator.store.redis.notes import Notes
 from allocator.web.context import Here
 from allocator.web.results import SharedReports

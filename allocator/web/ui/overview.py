@@ -10,8 +10,8 @@ from fastapi import Request, Response
 
 from allocator.core.errors import Unavailable
 from allocator.core.experiment import Experiment, State
-from allocator.service.reports import Reports
-from allocator.service.status import status
+from allocator.service.control.status import status
+from allocator.service.results.reports import Reports
 from allocator.web.context import Here
 from allocator.web.results import SharedReports
 from allocator.web.ui.access import SignedIn, prepare_charts

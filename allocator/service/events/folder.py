@@ -10,8 +10,7 @@ import numpy as np
 
 from allocator.core.cells import CLOCK_SKEW
 from allocator.service import clock
-from allocator.service.node import Node, alive
-from allocator.service.searches import (
+from allocator.service.events.searches import (
     Look,
     Search,
     last_chance,
@@ -20,7 +19,8 @@ from allocator.service.searches import (
     parked_batch,
     searches_in,
 )
-from allocator.service.targets import Targets
+from allocator.service.events.targets import Targets
+from allocator.service.node import Node, alive
 from allocator.store.redis.inbox import ROW, Batch, Queue
 from allocator.store.redis.ledger import DUPLICATE, MATCHED, UNMATCHED, Rows
 from allocator.store.redis.recent import Recent

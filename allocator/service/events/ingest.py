@@ -13,8 +13,8 @@ from allocator.core import events, limits
 from allocator.core.errors import Invalid, TooLarge, Unavailable
 from allocator.core.ids import digest_in, quoted, ticket_in
 from allocator.service import clock
+from allocator.service.events.targets import Targets, channel
 from allocator.service.node import Node
-from allocator.service.targets import Targets, channel
 from allocator.store.redis.inbox import MOST_FRESH, Delivery
 
 _pack = struct.Struct("<QqdQQQ??11s").pack  # as the inbox's `ROW`

@@ -8,8 +8,8 @@ from allocator.core.cells import Group
 from allocator.core.errors import NotFound
 from allocator.core.experiment import Experiment, PhaseName
 from allocator.service import clock
-from allocator.service.evidence import WeightHistory, compared_slots, evidence_of
 from allocator.service.node import Node, alive
+from allocator.service.results.evidence import WeightHistory, compared_slots, evidence_of
 from allocator.stats.report import report
 from allocator.stats.sums import Floats
 from allocator.store.redis.counts import read_counts

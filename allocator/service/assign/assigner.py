@@ -9,9 +9,9 @@ from random import getrandbits
 from allocator.core.errors import Refusal, Unavailable
 from allocator.core.ids import id_bytes
 from allocator.core.outcome import Outcome
-from allocator.service.claims import Claims
+from allocator.service.assign.claims import Claims
+from allocator.service.assign.recorder import Recorder, Reply
 from allocator.service.node import Node, alongside
-from allocator.service.recorder import Recorder, Reply
 
 # The experiment's key, the user's id, the attributes, and whether it is only a peek.
 Ask = tuple[str, str, Mapping[str, str | None], bool]

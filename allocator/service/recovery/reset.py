@@ -4,10 +4,10 @@ import asyncio
 from contextlib import aclosing, suppress
 
 from allocator.core.errors import Conflict, Unavailable
-from allocator.service.admin import Author
-from allocator.service.drainer import Drainer
+from allocator.service.control.admin import Author
+from allocator.service.log.drainer import Drainer
 from allocator.service.node import Node
-from allocator.service.reinstate import Occasion, reinstate
+from allocator.service.recovery.reinstate import Occasion, reinstate
 from allocator.store.redis import identity
 from allocator.store.redis.catalog import Catalog
 from allocator.store.redis.client import Client, StoreLost

@@ -14,10 +14,11 @@ from allocator.core import editing
 from allocator.core.errors import Refusal, Unavailable
 from allocator.core.experiment import Change, Experiment, PhaseName
 from allocator.core.fields import seconds
-from allocator.service import clock, steering
-from allocator.service.admin import Admin
-from allocator.service.evidence import WeightHistory, evidence_of, extended, thinned
+from allocator.service import clock
+from allocator.service.control import steering
+from allocator.service.control.admin import Admin
 from allocator.service.node import Node
+from allocator.service.results.evidence import WeightHistory, evidence_of, extended, thinned
 from allocator.stats.health import health
 from allocator.store.redis.catalog import Stored
 from allocator.store.redis.counts import Counts, read_counts, read_stamps

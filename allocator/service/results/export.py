@@ -14,9 +14,9 @@ from allocator.core.cells import Group
 from allocator.core.definition import EXPORT_COLUMNS
 from allocator.core.experiment import CONTROL, Experiment, PhaseName
 from allocator.service import clock
-from allocator.service.log import LogReader
+from allocator.service.log.reader import LogReader
 from allocator.service.node import Node
-from allocator.service.reports import Reports, check_phase
+from allocator.service.results.reports import Reports, check_phase
 from allocator.stats.sums import Floats
 from allocator.store.archive.files import TIME
 from allocator.store.batches import digests_of

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from allocator.core import lifecycle
 from allocator.core.errors import Conflict, NotFound
-from allocator.service.admin import Admin, Author
+from allocator.service.control.admin import Admin, Author
 from allocator.service.node import Node
 from allocator.service.snapshot import Snapshot
 from allocator.store.disk.datadir import DataDir

@@ -1,4 +1,4 @@
-"""One of a node's processes, as `serve` starts it: `python -m allocator.cli.child ROLE LIFELINE [SOCKET]`.
+"""One of a node's processes, as `serve` starts it: `python -m allocator.runtime.child ROLE LIFELINE [SOCKET]`.
 
 Each role imports only what it uses, which keeps workers small and starts quick.
 """
@@ -31,11 +31,11 @@ async def _run(role: str, lifeline: int, listener: int | None) -> None:
     if listener is not None:
         await _serve_http(role, settings, socket.socket(fileno=listener), stop)
     elif role == "drainer":
-        from allocator.service.drainer_process import run_drainer
+        from allocator.runtime.drainer_process import run_drainer
 
         await run_drainer(settings, stop)
     else:
-        from allocator.service.updater_process import run_updater
+        from allocator.runtime.updater_process import run_updater
 
         os.nice(_NICENESS)
         await run_updater(settings, stop)

@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from allocator.core.errors import Unavailable
 from allocator.service import clock
-from allocator.service.drainer import Drainer
-from allocator.service.folder import Folder
-from allocator.service.keeper import SnapshotKeeper, forward_pauses
+from allocator.service.control.keeper import SnapshotKeeper, forward_pauses
+from allocator.service.events.folder import Folder
+from allocator.service.log.drainer import Drainer
 from allocator.service.node import Node, alongside
 from allocator.service.settings import Settings
 from allocator.store.disk.datadir import DataDir, flush

@@ -3,10 +3,10 @@
 import asyncio
 
 from allocator.service import clock
-from allocator.service.archiver import Archiver
+from allocator.service.control.updater import Updater
+from allocator.service.log.archiver import Archiver
 from allocator.service.node import Node, alongside
 from allocator.service.settings import Settings
-from allocator.service.updater import Updater
 
 
 async def run_updater(settings: Settings, stop: asyncio.Event) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from allocator.core.cells import CLOCK_SKEW, Book
-from allocator.service.targets import Target, Targets
+from allocator.service.events.targets import Target, Targets
 from allocator.store.redis.inbox import ROW, Batch
 from allocator.store.redis.ledger import EVENT, Measure, Rows
 

@@ -8,7 +8,7 @@ from typing import Any
 from allocator.core.errors import Conflict, NotFound, Unavailable
 from allocator.core.ids import quoted
 from allocator.service import clock
-from allocator.service.documents import open_phase_notes
+from allocator.service.control.documents import open_phase_notes
 from allocator.service.node import ALIVE_SECONDS, Node
 from allocator.store.disk.meters import read_meters
 from allocator.store.disk.segments import list_segments

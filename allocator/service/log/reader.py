@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from allocator.core.errors import Unavailable
 from allocator.core.experiment import Experiment
-from allocator.service.archiver import checked_archive
+from allocator.service.log.archiver import checked_archive
 from allocator.service.node import Node
 from allocator.store.archive.files import TIME, Archive, as_table
 from allocator.store.redis.stream import ArchiveFile, Numbered

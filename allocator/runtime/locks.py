@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from allocator.cli import private_redis
 from allocator.core.errors import Conflict
+from allocator.runtime import private_redis
 from allocator.store.disk.datadir import DataDir
 
 _ORPHANS_SECONDS = 30

@@ -13,8 +13,8 @@ from allocator.core.decision import Plan
 from allocator.core.errors import Refusal, Unavailable
 from allocator.core.experiment import Epoch
 from allocator.core.outcome import Needs, Outcome
+from allocator.service.assign.recorder import Recorder, Reply
 from allocator.service.node import Node
-from allocator.service.recorder import Recorder, Reply
 from allocator.store.redis.ledger import NO_CELL, REFUSED
 
 # The deadline comes in two parts. Had this process itself been held up for all of the first, the second

@@ -14,8 +14,8 @@ from allocator.core.errors import Conflict, Invalid, NotFound
 from allocator.core.experiment import Experiment
 from allocator.service import clock
 from allocator.service.node import Node, alive
-from allocator.service.recovery import holds_experiments, reopen
-from allocator.service.reinstate import Occasion, reinstate
+from allocator.service.recovery.reinstate import Occasion, reinstate
+from allocator.service.recovery.reset import holds_experiments, reopen
 from allocator.store.archive.files import Archive
 from allocator.store.disk.backup_file import Archived, Batch, Key, Record, Summary, records, writing
 from allocator.store.redis import dump, identity, keys

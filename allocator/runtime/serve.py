@@ -18,11 +18,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from allocator.cli import private_redis
-from allocator.cli.locks import sole_use
-from allocator.cli.supervisor import Child, Supervisor
 from allocator.core.errors import Invalid, Refusal
 from allocator.core.fields import refusal
+from allocator.runtime import private_redis
+from allocator.runtime.locks import sole_use
+from allocator.runtime.supervisor import Child, Supervisor
 from allocator.service.settings import Settings
 from allocator.service.tokens import Tokens
 from allocator.store.disk.datadir import BACKOFFICE_SOCKET, DataDir, write_whole
@@ -154,7 +154,9 @@ def _stages(
         files = [lifeline, *(one.fileno() for one in sockets)]
         # -P keeps the working directory, which may hold anything, off the import path.
         return Child(
-            role, [sys.executable, "-P", "-m", "allocator.cli.child", role, *map(str, files)], [lock, *files]
+            role,
+            [sys.executable, "-P", "-m", "allocator.runtime.child", role, *map(str, files)],
+            [lock, *files],
         )
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,1 @@
+"""Changing experiments, by hand or unasked, and watching the service."""

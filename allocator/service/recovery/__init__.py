@@ -1,0 +1,1 @@
+"""Going on after Redis has lost data."""
