@@ -8,7 +8,10 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from allocator.cli import backup, demo, offline, remote
+from allocator.cli import operating as backup
+from allocator.cli.demo import commands as demo
+from allocator.cli.offline import commands as offline
+from allocator.cli.remote import commands as remote
 from allocator.cli.terminal import inert
 from allocator.core.errors import Refusal
 

@@ -6,7 +6,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from allocator.cli.offline_text import (
+from allocator.cli.offline.text import (
     Json,
     between,
     decimal,

@@ -42,11 +42,11 @@ async def _run(role: str, lifeline: int, listener: int | None) -> None:
 
 
 async def _serve_http(role: str, settings: Settings, listener: socket.socket, stop: asyncio.Event) -> None:
-    from allocator.web.server import Server
+    from allocator.web.transport.server import Server
 
     if role == "worker":
         from allocator.web.app import front_app
-        from allocator.web.relay import Relay
+        from allocator.web.transport.relay import Relay
 
         relay = Relay(front_app(settings), DataDir(settings.data_dir).socket_path(BACKOFFICE_SOCKET))
         await Server(relay, settings, stop, settings.drain_seconds).serve([listener])

@@ -11,10 +11,10 @@ from allocator.service.assign.assigner import Assigner
 from allocator.service.node import Node
 from allocator.service.settings import Settings
 from allocator.service.tokens import Tokens
-from allocator.web import assign, events, ofrep, probes, segment
-from allocator.web.browsers import Browsers
-from allocator.web.context import Context
-from allocator.web.errors import handle_errors
+from allocator.web.api import assign, events, ofrep, probes, segment
+from allocator.web.api.browsers import Browsers
+from allocator.web.api.context import Context
+from allocator.web.api.errors import handle_errors
 
 
 def front_app(settings: Settings, more_state: Callable[[Node], dict[str, Any]] = lambda _: {}) -> FastAPI:

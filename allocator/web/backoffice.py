@@ -4,7 +4,8 @@ from fastapi import FastAPI
 
 from allocator.service.results.reports import Reports
 from allocator.service.settings import Settings
-from allocator.web import admin, metrics, operations, results, ui
+from allocator.web import ui
+from allocator.web.api import admin, metrics, operations, results
 from allocator.web.app import front_app
 from allocator.web.openapi import serve_docs
 

@@ -9,7 +9,7 @@ import pyarrow.parquet
 import pytest
 from typer.testing import CliRunner
 
-from allocator.cli.offline import app
+from allocator.cli.offline.commands import app
 from allocator.core.errors import Invalid
 from allocator.stats.report import report
 from tests.stats.builders import live

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from allocator.cli.offline import app
+from allocator.cli.offline.commands import app
 from allocator.cli.report_view import print_report
 from allocator.core.errors import Invalid
 from allocator.stats.report import report
@@ -32,7 +32,7 @@ def run(tmp_path):
 
 
 def test_help_and_the_reports_tables_import_no_heavy_library():
-    code = "import sys, allocator.cli.offline, allocator.cli.report_view; print(*sys.modules)"
+    code = "import sys, allocator.cli.offline.commands, allocator.cli.report_view; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"numpy", "scipy", "pyarrow", "matplotlib"} & set(loaded.split())
 

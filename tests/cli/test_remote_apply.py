@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from allocator.cli import remote_apply
-from allocator.cli.connection import Connection
+from allocator.cli.remote import apply as remote_apply
+from allocator.cli.remote.connection import Connection
 from allocator.core.errors import Conflict
 from tests.harness.api import ok, variants
 from tests.harness.cli import Cli

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from allocator.cli.remote_apply import read_wanted
+from allocator.cli.remote.apply import read_wanted
 from allocator.core.errors import Invalid
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.yaml"))

@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from allocator.cli.connection import Connection
+from allocator.cli.remote.connection import Connection
 from tests.harness.api import ids
 from tests.harness.cli import Cli, run
 from tests.harness.redis import RedisServer, free_port

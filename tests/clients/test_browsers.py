@@ -1,6 +1,6 @@
 import pytest
 
-from allocator.web.browsers import SHARED_HEAD
+from allocator.web.api.browsers import SHARED_HEAD
 from tests.harness.doors import ASSIGN_TOKEN, EVENTS_TOKEN, bearer, chromium
 from tests.harness.waiting import eventually
 

@@ -7,7 +7,7 @@ import pytest
 import typer
 
 from allocator.cli.main import app
-from allocator.cli.remote_apply import read_wanted
+from allocator.cli.remote.apply import read_wanted
 from allocator.core.definition import Definition
 from allocator.service.settings import Settings
 

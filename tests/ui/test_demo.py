@@ -75,5 +75,7 @@ def test_a_demo_that_cannot_start_says_why_and_leaves_nothing(tmp_path):
 
 
 def test_help_imports_none_of_the_demo():
-    script = "import sys, allocator.cli.demo; print({'httpx', 'fastapi', 'numpy'} & set(sys.modules))"
+    script = (
+        "import sys, allocator.cli.demo.commands; print({'httpx', 'fastapi', 'numpy'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from allocator.web.asks import from_query
+from allocator.web.api.asks import from_query
 from tests.harness.api import ids
 from tests.harness.serve import Serve
 from tests.harness.waiting import eventually

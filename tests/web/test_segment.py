@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from allocator.web.segment import STRANGERS_BYTES
+from allocator.web.api.segment import STRANGERS_BYTES
 from tests.harness.api import ok
 from tests.harness.doors import EVENTS_TOKEN, guarded_node
 from tests.harness.waiting import eventually

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from allocator.core.definition import READ_ONLY, Definition
 from allocator.core.experiment import PhaseName, State
-from allocator.web.admin import Noted
+from allocator.web.api.admin import Noted
 from allocator.web.openapi.shapes import Reason, Shape, Time, absent
 
 Alarm = Literal["sample_ratio", "guardrail"]

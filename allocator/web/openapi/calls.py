@@ -8,7 +8,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Field
 
 from allocator.core import limits
-from allocator.web import admin, operations
+from allocator.web.api import admin, operations
 from allocator.web.openapi import admin_shapes, examples, shapes
 from allocator.web.openapi.report_shapes import Report
 

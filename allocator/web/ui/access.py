@@ -12,8 +12,8 @@ from starlette.datastructures import QueryParams
 
 from allocator.core import limits
 from allocator.core.errors import Forbidden, Invalid, Unauthorized
-from allocator.web.bodies import read_body
-from allocator.web.context import Here
+from allocator.web.api.bodies import read_body
+from allocator.web.api.context import Here
 from allocator.web.ui.pages import go_to, page_router, render
 from allocator.web.ui.sessions import SESSION_SECONDS, Session, Signer, session_in, signer_of_link
 

@@ -13,10 +13,10 @@ from allocator.core.experiment import Change, Experiment
 from allocator.core.fields import parse
 from allocator.service import clock
 from allocator.service.control.admin import Admin, Author, Step
-from allocator.web.admin import Noted, Ship, Stage
-from allocator.web.context import Context, Here
-from allocator.web.errors import status_of
-from allocator.web.results import SharedReports
+from allocator.web.api.admin import Noted, Ship, Stage
+from allocator.web.api.context import Context, Here
+from allocator.web.api.errors import status_of
+from allocator.web.api.results import SharedReports
 from allocator.web.ui.access import Posted, SignedIn
 from allocator.web.ui.form import number
 from allocator.web.ui.pages import go_to, page_router, render

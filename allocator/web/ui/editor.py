@@ -12,9 +12,9 @@ from allocator.core.experiment import Experiment
 from allocator.core.fields import parse
 from allocator.service import clock
 from allocator.service.control.admin import Admin, Author
-from allocator.web.admin import Noted
-from allocator.web.context import Here
-from allocator.web.errors import status_of
+from allocator.web.api.admin import Noted
+from allocator.web.api.context import Here
+from allocator.web.api.errors import status_of
 from allocator.web.ui.access import Posted, SignedIn
 from allocator.web.ui.actions import preview
 from allocator.web.ui.form import definition_in, fields_of, rows_of

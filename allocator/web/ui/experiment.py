@@ -12,8 +12,8 @@ from allocator.service.control.admin import Admin
 from allocator.service.control.documents import document, documents
 from allocator.service.control.status import status
 from allocator.store.redis.notes import Notes
-from allocator.web.context import Here
-from allocator.web.results import SharedReports
+from allocator.web.api.context import Here
+from allocator.web.api.results import SharedReports
 from allocator.web.ui.access import SignedIn
 from allocator.web.ui.actions import offered
 from allocator.web.ui.pages import page_router, render

@@ -3,7 +3,7 @@
 from fastapi import Request, Response
 
 from allocator.core.errors import Refusal
-from allocator.web.context import Here
+from allocator.web.api.context import Here
 from allocator.web.ui.access import SignedIn
 from allocator.web.ui.pages import page_router, render
 from allocator.web.ui.palette import colours_of

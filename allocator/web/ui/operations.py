@@ -6,7 +6,7 @@ from fastapi import Request, Response
 
 from allocator.core.errors import Unavailable
 from allocator.service.control.status import event_health, status
-from allocator.web.context import Here
+from allocator.web.api.context import Here
 from allocator.web.ui.access import SignedIn
 from allocator.web.ui.pages import page_router, render
 

@@ -12,8 +12,8 @@ from allocator.core.errors import Unavailable
 from allocator.core.experiment import Experiment, State
 from allocator.service.control.status import status
 from allocator.service.results.reports import Reports
-from allocator.web.context import Here
-from allocator.web.results import SharedReports
+from allocator.web.api.context import Here
+from allocator.web.api.results import SharedReports
 from allocator.web.ui.access import SignedIn, prepare_charts
 from allocator.web.ui.pages import page_router, render
 from allocator.web.ui.palette import colours_of

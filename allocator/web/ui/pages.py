@@ -12,7 +12,7 @@ from fastapi.routing import APIRoute
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from allocator.core.errors import NotFound, Refusal, Unauthorized
-from allocator.web.errors import status_of
+from allocator.web.api.errors import status_of
 from allocator.web.ui import figures
 
 _POLICY = (

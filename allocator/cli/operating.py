@@ -10,7 +10,7 @@ from urllib.parse import quote
 import typer
 from typer import Argument, Option
 
-from allocator.cli.connection import AsJson, Connection, DataDirOption, Url
+from allocator.cli.remote.connection import AsJson, Connection, DataDirOption, Url
 from allocator.core.errors import Refusal, Unavailable
 
 if TYPE_CHECKING:

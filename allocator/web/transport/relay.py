@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from allocator.core.errors import Refusal, Unavailable
 from allocator.core.limits import BODY_SECONDS
-from allocator.web.errors import error_response
+from allocator.web.api.errors import error_response
 
 _OWN = ("/assign", "/ofrep/", "/healthz", "/readyz")
 # Parsing a body holds the event loop, for about 8 ms a megabyte.

@@ -9,8 +9,8 @@ from starlette.types import ASGIApp
 
 from allocator.core.fields import seconds
 from allocator.service.settings import Settings
-from allocator.web.guard import GuardedProtocol
-from allocator.web.lane import FastLane
+from allocator.web.transport.guard import GuardedProtocol
+from allocator.web.transport.lane import FastLane
 
 _TICKS_PER_SECOND = 10
 _FINISH_SECONDS = 10

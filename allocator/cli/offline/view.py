@@ -1,6 +1,6 @@
 """Plans, simulations and evaluations, as tables for people."""
 
-from allocator.cli.offline_text import Json, between, decimal, percent, plain_console, print_notes, table
+from allocator.cli.offline.text import Json, between, decimal, percent, plain_console, print_notes, table
 
 
 def print_plan(plan: Json) -> None:

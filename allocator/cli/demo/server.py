@@ -7,7 +7,7 @@ from pathlib import Path
 
 import httpx
 
-from allocator.cli.demo_visitors import EXPERIMENTS, send_visitors, start_experiments
+from allocator.cli.demo.visitors import EXPERIMENTS, send_visitors, start_experiments
 from allocator.runtime.serve import serve
 from allocator.service.settings import Settings
 from allocator.store.disk.datadir import BACKOFFICE_SOCKET, DataDir

@@ -12,6 +12,6 @@ def demo(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 0,
 ) -> None:
     """Watch a split, a ramp and a bandit run on simulated visitors. Nothing is kept."""
-    from allocator.cli.demo_server import run_demo
+    from allocator.cli.demo.server import run_demo
 
     run_demo(port)

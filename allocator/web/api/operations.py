@@ -5,9 +5,9 @@ from pydantic import Field
 
 from allocator.service.control.status import event_health, forget_node, status
 from allocator.service.recovery import reset as recovery
-from allocator.web.admin import Noted, Signed, admin_token, options_of
-from allocator.web.context import Here
-from allocator.web.errors import Json
+from allocator.web.api.admin import Noted, Signed, admin_token, options_of
+from allocator.web.api.context import Here
+from allocator.web.api.errors import Json
 
 router = APIRouter(prefix="/admin", tags=["operations"], dependencies=[Depends(admin_token)])
 

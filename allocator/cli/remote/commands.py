@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from allocator.cli import remote_view as view
-from allocator.cli.connection import AsJson, Connection, DataDirOption, Url, experiment_path
+from allocator.cli.remote.connection import AsJson, Connection, DataDirOption, Url, experiment_path
 from allocator.cli.terminal import inert, print_json, say
 from allocator.core.errors import Conflict, Invalid
 
@@ -45,7 +45,7 @@ def apply(
     as_json: AsJson = False,
 ) -> None:
     """Create or edit an experiment from its file. It is safe to run again."""
-    from allocator.cli import remote_apply
+    from allocator.cli.remote import apply as remote_apply
 
     wanted, options = remote_apply.read_wanted(file, note), remote_apply.Options(start, dry_run, resume_hold)
     _show(remote_apply.apply(Connection(url, data_dir), wanted, options), as_json, view.print_applied)
@@ -248,7 +248,7 @@ def _percent(text: str, name: str) -> float:
 
 
 def _download(node: Connection, path: str, query: dict[str, Any], output: Path | None) -> None:
-    from allocator.cli.remote_download import write_rows
+    from allocator.cli.remote.download import write_rows
 
     with node.open("GET", path, query=query) as response:
         if since := response.getheader("Allocator-Since"):

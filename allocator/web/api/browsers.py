@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from allocator.core.errors import Forbidden
 from allocator.service.tokens import Role
-from allocator.web.errors import error_response
+from allocator.web.api.errors import error_response
 
 _DOORS: dict[str, Role] = {"assign": "assign", "ofrep": "assign", "events": "events", "v1": "events"}
 _LOCAL_PAGE = re.compile(rb"https?://(([a-z0-9-]+\.)*localhost|127(\.[0-9]{1,3}){3}|\[::1\])(:[0-9]+)?")

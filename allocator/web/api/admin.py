@@ -13,9 +13,9 @@ from allocator.core.fields import Name, Percent, Prose, Strict, parse
 from allocator.service.control.admin import Admin, Author, Step
 from allocator.service.control.documents import document, documents
 from allocator.store.redis.notes import Notes
-from allocator.web.bodies import parse_json, read_body
-from allocator.web.context import Context, Here, Holder
-from allocator.web.errors import Json
+from allocator.web.api.bodies import parse_json, read_body
+from allocator.web.api.context import Context, Here, Holder
+from allocator.web.api.errors import Json
 
 admin_token = Holder("admin")
 router = APIRouter(prefix="/admin/experiments", tags=["admin"], dependencies=[Depends(admin_token)])

@@ -14,7 +14,7 @@ from allocator.service.control.status import EVENT_OUTCOMES, Status, status
 from allocator.service.node import Node
 from allocator.service.settings import Settings
 from allocator.store.disk.meters import Reading, read_meters
-from allocator.web.context import Here
+from allocator.web.api.context import Here
 
 router = APIRouter(tags=["operations"])
 

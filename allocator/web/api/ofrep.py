@@ -11,11 +11,11 @@ from allocator.core.ids import id_bytes, id_text
 from allocator.core.outcome import Outcome
 from allocator.service.assign.assigner import Ask
 from allocator.service.tokens import bearer
-from allocator.web import asks
-from allocator.web.assign import NO_STORE
-from allocator.web.bodies import parse_json, read_body
-from allocator.web.context import Context, Here, authorization
-from allocator.web.errors import Json, error_response
+from allocator.web.api import asks
+from allocator.web.api.assign import NO_STORE
+from allocator.web.api.bodies import parse_json, read_body
+from allocator.web.api.context import Context, Here, authorization
+from allocator.web.api.errors import Json, error_response
 
 FLAGS = "/ofrep/v1/evaluate/flags"
 

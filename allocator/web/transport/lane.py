@@ -15,10 +15,10 @@ from allocator.core.fields import KEY
 from allocator.core.outcome import Outcome
 from allocator.service.assign.assigner import Ask
 from allocator.service.tokens import bearer
-from allocator.web import asks, browsers, ofrep
-from allocator.web.bodies import parse_json
-from allocator.web.context import Context
-from allocator.web.guard import GuardedProtocol
+from allocator.web.api import asks, browsers, ofrep
+from allocator.web.api.bodies import parse_json
+from allocator.web.api.context import Context
+from allocator.web.transport.guard import GuardedProtocol
 
 _FLAG = f"{ofrep.FLAGS}/".encode()
 _GET = re.compile(rb"GET /assign\?([\w.~%&=+@:-]{1,2000}) HTTP/1\.1\r\n").match

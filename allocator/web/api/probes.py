@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from allocator.core.errors import Unavailable
-from allocator.web.context import Here
+from allocator.web.api.context import Here
 
 router = APIRouter(tags=["operations"])
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from allocator.cli.connection import Connection, experiment_path
-from allocator.cli.definition_file import read_definition
+from allocator.cli.remote.connection import Connection, experiment_path
+from allocator.cli.remote.definition_file import read_definition
 from allocator.core.definition import READ_ONLY, Definition
 from allocator.core.editing import changed_fields, same_json
 from allocator.core.errors import Conflict, Invalid, Refusal

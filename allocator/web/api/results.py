@@ -14,9 +14,9 @@ from allocator.service.log import reader as log
 from allocator.service.results.export import Export
 from allocator.service.results.formats import Format, rendered
 from allocator.service.results.reports import Reports, catch_up
-from allocator.web.admin import admin_token
-from allocator.web.context import Here
-from allocator.web.errors import Json
+from allocator.web.api.admin import admin_token
+from allocator.web.api.context import Here
+from allocator.web.api.errors import Json
 
 router = APIRouter(prefix="/admin/experiments", tags=["results"], dependencies=[Depends(admin_token)])
 

@@ -98,7 +98,7 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Size a test, and choose between a split and a bandit."""
-    from allocator.cli.offline_view import print_plan
+    from allocator.cli.offline.view import print_plan
     from allocator.stats import plan as planning
 
     question = planning.Question(baseline, target, power, alpha, one_sided, variants, daily_users, need)
@@ -132,7 +132,7 @@ def simulate(
     from rich.console import Console
     from rich.progress import Progress
 
-    from allocator.cli.offline_view import print_simulation
+    from allocator.cli.offline.view import print_simulation
     from allocator.stats import simulate as simulation
 
     scenario = simulation.Scenario(
@@ -148,7 +148,7 @@ def simulate(
         alpha=alpha,
     )
     if plot:
-        from allocator.cli import offline_plot
+        from allocator.cli.offline import plot as offline_plot
 
         offline_plot.check_destination(plot)
     errors = Console(stderr=True)
@@ -184,7 +184,7 @@ def policy(
     as_json: AsJson = False,
 ) -> None:
     """Estimate what another policy would have earned, by replaying a log."""
-    from allocator.cli.offline_view import print_policy
+    from allocator.cli.offline.view import print_policy
     from allocator.offline.evaluate import Replay, evaluate_policy
     from allocator.offline.rows import Source
 
@@ -204,7 +204,7 @@ def model(
     as_json: AsJson = False,
 ) -> None:
     """Score a model's predictions: relative information gain, calibration and AUC."""
-    from allocator.cli.offline_view import print_model
+    from allocator.cli.offline.view import print_model
     from allocator.offline.evaluate import evaluate_model
     from allocator.offline.rows import Source
 

@@ -203,7 +203,7 @@ def _time(iso: str) -> str:
 
 def _print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], figures: Sequence[int] = ()) -> None:
     """Without the columns that hold nothing."""
-    from allocator.cli.offline_text import plain_console, table
+    from allocator.cli.offline.text import plain_console, table
 
     cells = [[inert(cell) for cell in row] for row in rows]
     used = [at for at in range(len(headings)) if any(row[at] for row in cells)]

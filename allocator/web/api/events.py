@@ -4,9 +4,9 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from allocator.core.errors import Invalid
 from allocator.service.events.ingest import ingest
-from allocator.web.bodies import parse_items, read_body
-from allocator.web.context import Here, Holder
-from allocator.web.errors import Json
+from allocator.web.api.bodies import parse_items, read_body
+from allocator.web.api.context import Here, Holder
+from allocator.web.api.errors import Json
 
 router = APIRouter(tags=["events"], dependencies=[Depends(Holder("events"))])
 

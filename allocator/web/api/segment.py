@@ -14,9 +14,9 @@ from allocator.core.ids import json_kind
 from allocator.service import clock
 from allocator.service.events.ingest import ingest
 from allocator.service.tokens import bearer
-from allocator.web.bodies import parse_json, read_body
-from allocator.web.context import Context, authorization, context_of
-from allocator.web.errors import Json, error_response
+from allocator.web.api.bodies import parse_json, read_body
+from allocator.web.api.context import Context, authorization, context_of
+from allocator.web.api.errors import Json, error_response
 
 router = APIRouter(prefix="/v1", tags=["Segment"])
 

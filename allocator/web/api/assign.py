@@ -11,10 +11,10 @@ from allocator.core import limits
 from allocator.core.errors import Invalid, Refusal, TooLarge
 from allocator.core.ids import json_kind
 from allocator.service.assign.assigner import Ask, Assigner
-from allocator.web import asks
-from allocator.web.bodies import parse_json, read_body
-from allocator.web.context import Here, Holder
-from allocator.web.errors import Json, error_body
+from allocator.web.api import asks
+from allocator.web.api.bodies import parse_json, read_body
+from allocator.web.api.context import Here, Holder
+from allocator.web.api.errors import Json, error_body
 
 router = APIRouter(tags=["assign"], dependencies=[Depends(Holder("assign"))])
 

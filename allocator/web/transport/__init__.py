@@ -1,0 +1,1 @@
+"""HTTP below the application: limits, the fast lane and the relay."""
