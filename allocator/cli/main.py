@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from allocator.cli import operating as backup
+from allocator.cli import operating
 from allocator.cli.demo import commands as demo
 from allocator.cli.offline import commands as offline
 from allocator.cli.remote import commands as remote
@@ -43,7 +43,7 @@ def serve(
     serve(options)
 
 
-for commands in (demo, remote, offline, backup):
+for commands in (demo, remote, offline, operating):
     app.add_typer(commands.app)
 
 

@@ -1,4 +1,4 @@
-"""One of a node's processes, as `serve` starts it: `python -m allocator.runtime.child ROLE LIFELINE [SOCKET]`.
+"""One of a node's processes, started as `python -m allocator.runtime.child ROLE LIFELINE [SOCKET]`.
 
 Each role imports only what it uses, which keeps workers small and starts quick.
 """

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from allocator.cli import remote_view as view
+from allocator.cli.remote import view
 from allocator.cli.remote.connection import AsJson, Connection, DataDirOption, Url, experiment_path
 from allocator.cli.terminal import inert, print_json, say
 from allocator.core.errors import Conflict, Invalid

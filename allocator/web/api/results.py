@@ -10,7 +10,7 @@ from allocator.core.events import instant
 from allocator.core.experiment import PhaseName
 from allocator.service import clock
 from allocator.service.control.admin import Admin
-from allocator.service.log import reader as log
+from allocator.service.log.reader import COLUMNS, LogReader
 from allocator.service.results.export import Export
 from allocator.service.results.formats import Format, rendered
 from allocator.service.results.reports import Reports, catch_up
@@ -53,10 +53,10 @@ async def get_assignments(
 ) -> Response:
     """Stream the log: each answer once, from `since` and before `until`."""
     times = _time(since, "since"), _time(until, "until")
-    reader = log.LogReader(here.node, await Admin(here.node).get(key), log.COLUMNS, *times)
+    reader = LogReader(here.node, await Admin(here.node).get(key), COLUMNS, *times)
     await catch_up(here.node, events=False)
     await reader.open()
-    return _download(rendered(reader.tables(), log.COLUMNS, format), f"{key}-assignments", format, {})
+    return _download(rendered(reader.tables(), COLUMNS, format), f"{key}-assignments", format, {})
 
 
 @router.get("/{key}/export")
