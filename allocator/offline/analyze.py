@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from allocator.offline.table_cells import Codes, Labels, identities, labels, num
 from allocator.offline.tables import Column, Table, open_table, release_memory
 from allocator.offline.variants import control_first, natural, one_spelling, shares
 from allocator.stats.report import report
+from allocator.stats.results import Report
 from allocator.stats.simulate import check_alpha
 from allocator.stats.sums import Bools, Cells, Evidence, Floats, Metric, Sums
 
@@ -95,7 +96,7 @@ class _Rows:
         return Cells(self.add_up(None), sums)
 
 
-def analyze(source: Source, request: Request) -> dict[str, Any]:
+def analyze(source: Source, request: Request) -> Report:
     notes: list[str] = []
     named = _named(request.variant, *request.measured, request.users, request.conversions, request.user)
     table = open_table(source.path, named, source.encoding)
@@ -106,9 +107,8 @@ def analyze(source: Source, request: Request) -> dict[str, Any]:
     users = evidence.cells.users
     if unmatched := users[np.count_nonzero(users, axis=1) == 1].sum():
         notes.append(f"Users whose epoch has no other variant ({unmatched:,.0f}) add nothing to the effects.")
-    result = report(replace(evidence, alpha=request.alpha, margin=request.margin))
-    heading = {"experiment": source.path.stem, "phase": evidence.phase, "as_of": None}
-    return heading | result | {"notes": notes + result["notes"]}
+    evidence = replace(evidence, alpha=request.alpha, margin=request.margin)
+    return report(evidence, source.path.stem, notes_before=notes)
 
 
 def _named(*names: str | None) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from allocator.stats.plain import around, number, span
+from allocator.stats.plain import Interval, around, number, span
 from allocator.stats.sums import Floats, ratio
 
 _FEW_REWARDS = 30
@@ -18,7 +18,7 @@ def policy_value(rewards: Floats, logged: Floats, target: Floats, alpha: float =
     weighted = weights * rewards
     ips, snips = weighted.mean(), ratio(weighted.sum(), weights.sum())
 
-    def interval(centre: Floats | float, influence: Floats) -> list[float] | None:
+    def interval(centre: Floats | float, influence: Floats) -> Interval | None:
         half = z * _error(influence)
         if not half > 0:
             return None

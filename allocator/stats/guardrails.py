@@ -1,19 +1,17 @@
 """Guardrails: harm is an always-valid, one-sided test, and health needs data that could have shown harm."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from allocator.stats.effects import Contrast, against_control
+from allocator.stats.results import GuardrailStatus
 from allocator.stats.sums import Bools, Evidence, Floats, Metric, Sample
 
 HEALTHY_EVENTS = 150
 
 # Harm must be caught early, so this boundary is tightest on fewer events than the verdict's.
 _SCALE = 20.0
-
-Status = Literal["collecting", "healthy", "harmed"]
 
 
 @dataclass(frozen=True)
@@ -25,7 +23,7 @@ class Guard:
     harmed: Bools
     healthy: Bools
 
-    def status(self, which: Bools | int) -> Status:
+    def status(self, which: Bools | int) -> GuardrailStatus:
         if self.harmed[which].any():
             return "harmed"
         healthy = self.healthy[which]

@@ -1,6 +1,6 @@
-"""The report on one phase of an experiment, or on a finished file, as plain values."""
+"""The report on one phase of an experiment, or on a finished file."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import special
@@ -11,6 +11,21 @@ from allocator.stats.effects import Contrast, against_control, p_values
 from allocator.stats.guardrails import Guard, guards
 from allocator.stats.intervals import mean_interval
 from allocator.stats.plain import around, number, span
+from allocator.stats.results import (
+    Counts,
+    Effect,
+    Groups,
+    Holdout,
+    MetricResult,
+    Omnibus,
+    RandomBucket,
+    Report,
+    SampleRatio,
+    Savings,
+    VariantCounts,
+    VariantResult,
+    Verdict,
+)
 from allocator.stats.revenue import revenue_model
 from allocator.stats.shadow import soundness
 from allocator.stats.srm import ALARM, srm_p_value
@@ -19,60 +34,65 @@ from allocator.stats.summary import summarise
 from allocator.stats.sums import Cells, Evidence, Metric, Sample, ratio
 from allocator.stats.verdict import decide
 
-Json = dict[str, Any]
 
-
-def report(evidence: Evidence) -> Json:
+def report(
+    evidence: Evidence,
+    experiment: str = "",
+    as_of: str | None = None,
+    *,
+    notes_before: Sequence[str] = (),
+    notes_after: Sequence[str] = (),
+) -> Report:
+    """The caller's notes go before and after those that the statistics give."""
     srm = srm_p_value(evidence)
     alarm = srm < ALARM
     watched = {guard.metric.key: guard for guard in guards(evidence)}
-    verdict: Json
-    checks = None
     if evidence.phase == "shadow":
-        sound = soundness(evidence, alarm)
-        verdict = {"status": sound.status, "winners": [], "method": "sequential", "summary": sound.summary}
-        checks = {"split": sound.split, "events": sound.events}
+        sound, verdict = soundness(evidence, alarm)
     else:
-        verdict = _verdict(evidence, alarm, list(watched.values()))
+        sound, verdict = None, _verdict(evidence, alarm, list(watched.values()))
     effects = {
         m.key: watched[m.key].effects if m.guardrail else against_control(evidence.cells.sample(m))
         for m in evidence.metrics
     }
     unchecked = evidence.weights is None and evidence.timing is None
-    return {
-        "verdict": verdict,
-        "srm": None if unchecked else {"p_value": number(srm), "alarm": alarm},
-        "alpha": evidence.alpha,
-        "users": int(evidence.cells.users.sum()),
-        "epochs": int(np.count_nonzero(evidence.cells.users.any(axis=1))),
-        "open_windows": open_windows(evidence.timing, evidence.metrics[0]),
-        "interrupted": evidence.interrupted,
-        "bandit": _savings(evidence, effects[evidence.metrics[0].key]) if evidence.bandit else None,
-        "sound": checks,
-        "notes": _notes(evidence, verdict),
-        "metrics": [_metric(evidence, m, effects[m.key], watched.get(m.key)) for m in evidence.metrics],
-    }
+    return Report(
+        experiment=experiment,
+        phase=evidence.phase,
+        as_of=as_of,
+        verdict=verdict,
+        srm=None if unchecked else SampleRatio(number(srm), alarm),
+        alpha=evidence.alpha,
+        users=int(evidence.cells.users.sum()),
+        epochs=int(np.count_nonzero(evidence.cells.users.any(axis=1))),
+        open_windows=open_windows(evidence.timing, evidence.metrics[0]),
+        interrupted=evidence.interrupted,
+        bandit=_savings(evidence, effects[evidence.metrics[0].key]) if evidence.bandit else None,
+        sound=sound,
+        notes=[*notes_before, *_notes(evidence, verdict), *notes_after],
+        metrics=[_metric(evidence, m, effects[m.key], watched.get(m.key)) for m in evidence.metrics],
+    )
 
 
-def _verdict(evidence: Evidence, alarm: bool, watched: list[Guard]) -> Json:
+def _verdict(evidence: Evidence, alarm: bool, watched: list[Guard]) -> Verdict:
     harms = [
         (evidence.variants[at + 1], guard.metric.key)
         for guard in watched
         for at in np.flatnonzero(guard.harmed)
     ]
     harmful = {variant for variant, _ in harms}
-    verdict = decide(evidence, alarm, np.array([variant in harmful for variant in evidence.variants]))
-    return {
-        "status": verdict.status,
-        "winners": [evidence.variants[at] for at in verdict.winners],
-        "method": "sequential" if verdict.sequential else "fixed_horizon",
-        "summary": summarise(evidence, verdict, harms),
-    }
+    decision = decide(evidence, alarm, np.array([variant in harmful for variant in evidence.variants]))
+    return Verdict(
+        status=decision.status,
+        winners=[evidence.variants[at] for at in decision.winners],
+        method="sequential" if decision.sequential else "fixed_horizon",
+        summary=summarise(evidence, decision, harms),
+    )
 
 
-def _notes(evidence: Evidence, verdict: Json) -> list[str]:
+def _notes(evidence: Evidence, verdict: Verdict) -> list[str]:
     notes = []
-    if verdict["method"] == "sequential" and verdict["winners"]:
+    if verdict.method == "sequential" and verdict.winners:
         notes.append(
             "An effect read at an early stop tends to be inflated: quote its sequential interval too."
         )
@@ -90,46 +110,46 @@ def _notes(evidence: Evidence, verdict: Json) -> list[str]:
     return notes
 
 
-def _savings(evidence: Evidence, effects: Contrast) -> Json:
+def _savings(evidence: Evidence, effects: Contrast) -> Savings:
     sample = evidence.cells.sample(evidence.metrics[0])
     saved, error = saved_by_bandit(evidence, sample, effects)
-    return {"saved": number(saved), "interval": around(saved, special.ndtri(1 - evidence.alpha / 2) * error)}
+    return Savings(number(saved), around(saved, special.ndtri(1 - evidence.alpha / 2) * error))
 
 
-def _metric(evidence: Evidence, metric: Metric, pairs: Contrast, guard: Guard | None) -> Json:
+def _metric(evidence: Evidence, metric: Metric, pairs: Contrast, guard: Guard | None) -> MetricResult:
     sample = evidence.cells.sample(metric)
     chances = chance_of_best(metric, sample, pairs, evidence.active)
     effects = [None, *_effects(sample, pairs, evidence.alpha)]
     variants = [
-        {
-            "key": key,
-            **row,
-            "prob_best": number(chances[at]),
-            "effect": effects[at],
-            "guardrail": guard.status(at - 1) if guard and at and key not in evidence.removed else None,
-            "removed": key in evidence.removed,
-        }
+        VariantResult(
+            key=key,
+            **vars(row),
+            prob_best=number(chances[at]),
+            effect=effects[at],
+            guardrail=guard.status(at - 1) if guard and at and key not in evidence.removed else None,
+            removed=key in evidence.removed,
+        )
         for at, (key, row) in enumerate(zip(evidence.variants, _rows(sample, evidence.alpha), strict=True))
     ]
     joint = omnibus(sample)
-    return {
-        "key": metric.key,
-        "type": metric.type,
-        "goal": metric.goal,
-        "guardrail": guard.status(evidence.active[1:]) if guard else None,
-        "open_windows": open_windows(evidence.timing, metric),
-        "omnibus": {
-            "test": "chi_square" if sample.binary else "anova",
-            "statistic": number(joint.statistic),
-            "p_value": number(joint.p_value),
-        },
-        "variants": variants,
-        "groups": {"holdout": _holdout(evidence, metric, sample), "random": _random(evidence, metric)},
-        "model": None if sample.binary else revenue_model(evidence, metric),
-    }
+    return MetricResult(
+        key=metric.key,
+        type=metric.type,
+        goal=metric.goal,
+        guardrail=guard.status(evidence.active[1:]) if guard else None,
+        open_windows=open_windows(evidence.timing, metric),
+        omnibus=Omnibus(
+            test="chi_square" if sample.binary else "anova",
+            statistic=number(joint.statistic),
+            p_value=number(joint.p_value),
+        ),
+        variants=variants,
+        groups=Groups(_holdout(evidence, metric, sample), _random(evidence, metric)),
+        model=None if sample.binary else revenue_model(evidence, metric),
+    )
 
 
-def _rows(sample: Sample, alpha: float) -> list[Json]:
+def _rows(sample: Sample, alpha: float) -> list[Counts]:
     pooled = sample.pooled()
     columns = (
         pooled.users[0],
@@ -139,32 +159,32 @@ def _rows(sample: Sample, alpha: float) -> list[Json]:
         *mean_interval(pooled, alpha),
     )
     return [
-        {
-            "users": int(users),
-            "conversions": int(nonzero),
-            "total": int(total) if sample.binary else number(total),
-            "mean": number(mean),
-            "interval": span(low, high),
-        }
+        Counts(
+            users=int(users),
+            conversions=int(nonzero),
+            total=int(total) if sample.binary else number(total),
+            mean=number(mean),
+            interval=span(low, high),
+        )
         for users, nonzero, total, mean, low, high in zip(*columns, strict=True)
     ]
 
 
-def _effects(sample: Sample, pairs: Contrast, alpha: float) -> list[Json]:
+def _effects(sample: Sample, pairs: Contrast, alpha: float) -> list[Effect]:
     p = p_values(sample, pairs)
     relative = ratio(pairs.estimate, abs(sample.means[0]))
     adjusted, sequential = holm(p), pairs.sequential_p_value()
     half_width, radius = pairs.half_width(alpha), pairs.radius(alpha)
     return [
-        {
-            "estimate": number(estimate),
-            "relative": number(relative[at]),
-            "interval": around(estimate, half_width[at]),
-            "p_value": number(p[at]),
-            "adjusted_p_value": number(adjusted[at]),
-            "sequential_interval": around(estimate, radius[at]),
-            "sequential_p_value": number(sequential[at]),
-        }
+        Effect(
+            estimate=number(estimate),
+            relative=number(relative[at]),
+            interval=around(estimate, half_width[at]),
+            p_value=number(p[at]),
+            adjusted_p_value=number(adjusted[at]),
+            sequential_interval=around(estimate, radius[at]),
+            sequential_p_value=number(sequential[at]),
+        )
         for at, estimate in enumerate(pairs.estimate)
     ]
 
@@ -180,7 +200,7 @@ def _as_one(sample: Sample) -> Sample:
     return sample.map(lambda cells: cells.sum(keepdims=True))
 
 
-def _holdout(evidence: Evidence, metric: Metric, compared: Sample) -> Json:
+def _holdout(evidence: Evidence, metric: Metric, compared: Sample) -> Holdout:
     """Its effect is the holdout less everyone compared: negative where the experiment raised the metric."""
     held, rest = _as_one(_group(evidence, evidence.holdout, metric)), _as_one(compared)
     effect = None
@@ -193,11 +213,11 @@ def _holdout(evidence: Evidence, metric: Metric, compared: Sample) -> Json:
             held.binary,
         )
         effect = _effects(both, against_control(both), evidence.alpha)[0]
-    return {**_rows(held, evidence.alpha)[0], "effect": effect}
+    return Holdout(**vars(_rows(held, evidence.alpha)[0]), effect=effect)
 
 
-def _random(evidence: Evidence, metric: Metric) -> Json:
+def _random(evidence: Evidence, metric: Metric) -> RandomBucket:
     sample = _group(evidence, evidence.random, metric)
     rows = zip(evidence.variants, _rows(sample, evidence.alpha), strict=True)
-    variants = [{"key": key, **row} for key, row in rows] if sample.users.any() else []
-    return {**_rows(_as_one(sample), evidence.alpha)[0], "variants": variants}
+    variants = [VariantCounts(key, **vars(row)) for key, row in rows] if sample.users.any() else []
+    return RandomBucket(**vars(_rows(_as_one(sample), evidence.alpha)[0]), variants=variants)

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from allocator.stats import families
 from allocator.stats.families import DRAWS, Fit
 from allocator.stats.plain import number, span
+from allocator.stats.results import Candidate, Modelled, RevenueModel
 from allocator.stats.sums import Evidence, Floats, Metric
 
 MIN_PAYERS = 10
@@ -37,15 +37,16 @@ class _Variant:
 
 
 @dataclass(frozen=True)
-class _Candidate:
+class _Fitted:
     name: str
     fits: list[Fit]  # by variant
     mixed: bool
     scores: Floats  # by variant: one for each value, then one for a zero
 
 
-def revenue_model(evidence: Evidence, metric: Metric) -> dict[str, Any]:
-    pooled = evidence.cells.sample(metric).pooled()
+def revenue_model(evidence: Evidence, metric: Metric) -> RevenueModel:
+    sample = evidence.cells.sample(metric)
+    pooled = sample.pooled()
     variants = {
         key: _Variant(users, payers, np.sort(values))
         for key, users, payers, values in zip(
@@ -57,16 +58,10 @@ def revenue_model(evidence: Evidence, metric: Metric) -> dict[str, Any]:
         )
         if min(payers, len(values)) >= MIN_PAYERS and np.ptp(values) > 1e-9 * np.abs(values).max()
     }
-    rows: dict[str, dict[str, Any]] = {
-        key: {"key": key, "mean": None, "interval": None, "prob_beat_control": None}
-        for key in evidence.variants
-    }
-    model: dict[str, Any] = {"chosen": None, "ranking": [], "usable": False, "variants": list(rows.values())}
+    rows = {key: Modelled(key) for key in evidence.variants}
     if evidence.variants[0] not in variants:
-        return {
-            **model,
-            "note": f"A model needs {MIN_PAYERS} non-zero users a variant, not all of one value.",
-        }
+        too_few = f"A model needs {MIN_PAYERS} non-zero users a variant, not all of one value."
+        return RevenueModel(chosen=None, ranking=[], usable=False, variants=list(rows.values()), note=too_few)
 
     fitted = list(variants.values())
     counts = np.concatenate(
@@ -74,30 +69,32 @@ def revenue_model(evidence: Evidence, metric: Metric) -> dict[str, Any]:
     )
     ranked = sorted(_candidates(fitted), key=lambda candidate: -(counts @ candidate.scores))
     best = ranked[0]
-    model |= {"chosen": best.name, "ranking": [_rank(candidate, best, counts) for candidate in ranked]}
+    ranking = [_rank(candidate, best, counts) for candidate in ranked]
 
     rng = np.random.default_rng(0)
     with np.errstate(over="ignore"):
         means = [_mean_draws(rng, v, fit, best.mixed) for v, fit in zip(fitted, best.fits, strict=True)]
     if fault := _fault(best, fitted, means):
-        return {**model, "note": f"The best candidate, {best.name}, {fault}, so it gives no probability."}
+        unfit = f"The best candidate, {best.name}, {fault}, so it gives no probability."
+        return RevenueModel(best.name, ranking, usable=False, variants=list(rows.values()), note=unfit)
     for at, (key, draws) in enumerate(zip(variants, means, strict=True)):
         tails = [evidence.alpha / 2, 0.5, 1 - evidence.alpha / 2]
         low, middle, high = np.quantile(draws, tails, method="nearest")
         wins = metric.sign * draws > metric.sign * means[0]
-        rows[key].update(
+        rows[key] = Modelled(
+            key,
             mean=number(middle),
             interval=span(low, high),
             prob_beat_control=float(wins.mean()) if at else None,
         )
-    several = np.count_nonzero(evidence.cells.users.any(axis=1)) > 1
+    several = np.count_nonzero(sample.users.any(axis=1)) > 1
     note = (
         "The model pools the epochs, so a trend can bias it; the effects allow for one." if several else None
     )
-    return {**model, "usable": True, "note": note}
+    return RevenueModel(best.name, ranking, usable=True, variants=list(rows.values()), note=note)
 
 
-def _candidates(variants: list[_Variant]) -> list[_Candidate]:
+def _candidates(variants: list[_Variant]) -> list[_Fitted]:
     """Only those that can have produced the data: three families have no zeros and no refunds."""
     positive = all(variant.values[0] > 0 for variant in variants)
     zeros = any(variant.zeros for variant in variants)
@@ -107,10 +104,10 @@ def _candidates(variants: list[_Variant]) -> list[_Candidate]:
             continue
         fits = [family(variant.values) for variant in variants]
         mixed = [_mixed_scores(variant, fit) for variant, fit in zip(variants, fits, strict=True)]
-        candidates.append(_Candidate(f"zero_{name}", fits, True, np.concatenate(mixed)))
+        candidates.append(_Fitted(f"zero_{name}", fits, True, np.concatenate(mixed)))
         if not zeros:
             plain = np.concatenate([np.append(fit.scores, 0.0) for fit in fits])
-            candidates.append(_Candidate(name, fits, False, plain))
+            candidates.append(_Fitted(name, fits, False, plain))
     if zeros:
         candidates.append(_normal_over_zeros(variants))
     return candidates
@@ -122,11 +119,11 @@ def _mixed_scores(variant: _Variant, fit: Fit) -> Floats:
     return np.append(fit.scores + pays, does_not)
 
 
-def _normal_over_zeros(variants: list[_Variant]) -> _Candidate:
+def _normal_over_zeros(variants: list[_Variant]) -> _Fitted:
     """A density cannot be set against a mixture's mass at zero, so it is taken over one step of the data."""
     step = np.diff(np.unique(np.concatenate([[0.0], *(variant.values for variant in variants)]))).min()
     fits = [_fit_with_zeros(variant, float(step)) for variant in variants]
-    return _Candidate("normal", fits, False, np.concatenate([fit.scores for fit in fits]))
+    return _Fitted("normal", fits, False, np.concatenate([fit.scores for fit in fits]))
 
 
 def _fit_with_zeros(variant: _Variant, step: float) -> Fit:
@@ -139,22 +136,22 @@ def _fit_with_zeros(variant: _Variant, step: float) -> Fit:
     return Fit(scores, tail, lambda rng: families.normal_posterior(rng, n, mean, scatter)[0])
 
 
-def _rank(candidate: _Candidate, best: _Candidate, counts: Floats) -> dict[str, Any]:
+def _rank(candidate: _Fitted, best: _Fitted, counts: Floats) -> Candidate:
     gaps = candidate.scores - best.scores
     behind = counts @ gaps
-    return {
-        "name": candidate.name,
-        "elpd": number(counts @ candidate.scores),
-        "difference": number(behind),
-        "standard_error": number(np.sqrt(counts @ (gaps - behind / counts.sum()) ** 2)),
-    }
+    return Candidate(
+        name=candidate.name,
+        elpd=number(counts @ candidate.scores),
+        difference=number(behind),
+        standard_error=number(np.sqrt(counts @ (gaps - behind / counts.sum()) ** 2)),
+    )
 
 
 def _mean_draws(rng: np.random.Generator, variant: _Variant, fit: Fit, mixed: bool) -> Floats:
     return fit.means(rng) * (rng.beta(variant.payers + 1, variant.zeros + 1, DRAWS) if mixed else 1.0)
 
 
-def _fault(best: _Candidate, variants: list[_Variant], means: list[Floats]) -> str | None:
+def _fault(best: _Fitted, variants: list[_Variant], means: list[Floats]) -> str | None:
     """The best of a poor field is still poor, and a poor model finds false winners."""
     for variant, fit in zip(variants, best.fits, strict=True):
         n = len(variant.values)

@@ -1,29 +1,18 @@
 """The zero bucket's A/A test: everyone was served the control, so any difference is a fault."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from allocator.stats.contest import differ_at_any_time
 from allocator.stats.effects import against_control
 from allocator.stats.health import MIN_USERS
+from allocator.stats.results import Soundness, Verdict, VerdictStatus
 from allocator.stats.summary import MISMATCH
 from allocator.stats.sums import Evidence
-from allocator.stats.verdict import Status, within_margin
+from allocator.stats.verdict import within_margin
 from allocator.stats.wording import names
 
 
-@dataclass(frozen=True)
-class Soundness:
-    """None means that there is too little data to say."""
-
-    split: bool | None
-    events: bool | None
-    status: Status
-    summary: str
-
-
-def soundness(evidence: Evidence, alarm: bool) -> Soundness:
+def soundness(evidence: Evidence, alarm: bool) -> tuple[Soundness, Verdict]:
     samples = {metric.key: evidence.cells.sample(metric) for metric in evidence.metrics}
     effects = {key: against_control(sample) for key, sample in samples.items()}
     alpha = evidence.alpha / len(samples)
@@ -33,21 +22,22 @@ def soundness(evidence: Evidence, alarm: bool) -> Soundness:
     enough = users.sum() >= MIN_USERS * evidence.active.sum()
     split = False if alarm else True if enough else None
     events = False if uneven else True if enough and not silent else None
+    checks = Soundness(split, events)
 
     if alarm:
-        return Soundness(split, events, "invalid", MISMATCH)
+        return checks, _verdict("invalid", MISMATCH)
     if uneven:
         summary = (
             f"Do not start yet: groups that were all served {evidence.variants[0]} differ on "
             f"{names(uneven)}, so look for a fault in the event pipeline."
         )
-        return Soundness(split, events, "invalid", summary)
+        return checks, _verdict("invalid", summary)
     if not enough:
         summary = f"Keep collecting: checking the split and the events takes {MIN_USERS} users a variant."
-        return Soundness(split, events, "collecting", summary)
+        return checks, _verdict("collecting", summary)
     if silent:
         summary = f"The split is sound, but no event has counted for {names(silent)}, so check the pipeline."
-        return Soundness(split, events, "collecting", summary)
+        return checks, _verdict("collecting", summary)
 
     primary = evidence.metrics[0].key
     pairs = effects[primary]
@@ -58,4 +48,8 @@ def soundness(evidence: Evidence, alarm: bool) -> Soundness:
         f"The split and the event pipeline look sound after {users.sum():,.0f} users: the groups are in "
         "proportion, every metric has events and none differs, so the experiment can start."
     )
-    return Soundness(split, events, "no_difference" if close else "collecting", summary)
+    return checks, _verdict("no_difference" if close else "collecting", summary)
+
+
+def _verdict(status: VerdictStatus, summary: str) -> Verdict:
+    return Verdict(status, winners=[], method="sequential", summary=summary)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from allocator.stats.sums import Evidence
-from allocator.stats.verdict import Verdict
+from allocator.stats.verdict import Decision
 from allocator.stats.wording import amount, figure, names
 
 MISMATCH = (
@@ -14,26 +14,26 @@ MISMATCH = (
 )
 
 
-def summarise(evidence: Evidence, verdict: Verdict, harms: Sequence[tuple[str, str]]) -> str:
+def summarise(evidence: Evidence, decision: Decision, harms: Sequence[tuple[str, str]]) -> str:
     """`harms` holds a variant and the guardrail that it harms."""
-    if verdict.status == "invalid":
+    if decision.status == "invalid":
         return MISMATCH
     harm = ""
     if harms:
         variants, guardrails = (list(dict.fromkeys(keys)) for keys in zip(*harms, strict=True))
         verb = "harms" if len(variants) == 1 else "harm"
         harm = f"{names(variants)} {verb} the guardrail {names(guardrails)} and cannot win"
-    if verdict.winners and not verdict.beaten:
-        return f"{_action(evidence, verdict.winners[0])}: {harm}."
-    if verdict.winners:
-        sentence = _ahead(evidence, verdict)
-    elif verdict.status == "no_difference":
+    if decision.winners and not decision.beaten:
+        return f"{_action(evidence, decision.winners[0])}: {harm}."
+    if decision.winners:
+        sentence = _ahead(evidence, decision)
+    elif decision.status == "no_difference":
         sentence = (
             f"Choose on other grounds: every variant is within {evidence.margin:g}% of "
             f"{evidence.variants[0]} on {evidence.metrics[0].key}"
         )
     else:
-        sentence = _undecided(evidence, verdict)
+        sentence = _undecided(evidence, decision)
     return f"{sentence}; {harm}." if harm else f"{sentence}."
 
 
@@ -44,14 +44,14 @@ def _action(evidence: Evidence, winner: int) -> str:
     return f"{verbs[winner > 0]} {evidence.variants[winner]}"
 
 
-def _ahead(evidence: Evidence, verdict: Verdict) -> str:
+def _ahead(evidence: Evidence, decision: Decision) -> str:
     metric = evidence.metrics[0].key
-    winners = [evidence.variants[at] for at in verdict.winners]
-    beaten = [evidence.variants[at] for at in verdict.beaten]
-    winner = verdict.winners[0]
-    size = _size(evidence, verdict, winner, 0 if 0 in verdict.beaten else verdict.beaten[0])
+    winners = [evidence.variants[at] for at in decision.winners]
+    beaten = [evidence.variants[at] for at in decision.beaten]
+    winner = decision.winners[0]
+    size = _size(evidence, decision, winner, 0 if 0 in decision.beaten else decision.beaten[0])
     verb = "is" if len(beaten) == 1 else "are"
-    if verdict.status == "leading":
+    if decision.status == "leading":
         lead = f"{winners[0]} is ahead on {metric}{size}"
         lead = lead if len(winners) == 1 else f"{names(beaten)} {verb} behind on {metric}"
         if evidence.timing and evidence.timing.closed:
@@ -65,12 +65,12 @@ def _ahead(evidence: Evidence, verdict: Verdict) -> str:
             f"Drop {names(beaten)}, which {verb} beaten on {metric}; "
             f"the data do not separate {names(winners)}"
         )
-    caution = ", though an estimate read at an early stop tends to be inflated" if verdict.sequential else ""
+    caution = ", though an estimate read at an early stop tends to be inflated" if decision.sequential else ""
     return f"{_action(evidence, winner)}: it wins on {metric}{size}{caution}"
 
 
-def _size(evidence: Evidence, verdict: Verdict, winner: int, rival: int) -> str:
-    pairs, sample = verdict.pairs, verdict.sample
+def _size(evidence: Evidence, decision: Decision, winner: int, rival: int) -> str:
+    pairs, sample = decision.pairs, decision.sample
     assert pairs is not None and sample is not None
     estimate = float(pairs.estimate[(pairs.a == min(winner, rival)) & (pairs.b == max(winner, rival))][0])
     if np.isnan(estimate):
@@ -82,7 +82,7 @@ def _size(evidence: Evidence, verdict: Verdict, winner: int, rival: int) -> str:
     return f", {amount(abs(estimate), sample.binary)}{relative} {direction} {evidence.variants[rival]}"
 
 
-def _undecided(evidence: Evidence, verdict: Verdict) -> str:
+def _undecided(evidence: Evidence, decision: Decision) -> str:
     metric, users = evidence.metrics[0].key, evidence.cells.users.sum(axis=0)
     live = evidence.timing is not None and not evidence.timing.closed
     if evidence.active.sum() < 2:
@@ -97,9 +97,9 @@ def _undecided(evidence: Evidence, verdict: Verdict) -> str:
         if evidence.bandit:
             return f"{opening} {planned * count:,} users in all, and there are {users.sum():,.0f}"
         return f"{opening} {planned:,} users a variant, and the smallest has {enrolled:,.0f}"
-    if live and (verdict.sequential or not verdict.settled):
+    if live and (decision.sequential or not decision.settled):
         return f"Keep collecting: no variant is clearly ahead on {metric} so far"
-    if verdict.pairs is None:
+    if decision.pairs is None:
         return "There is nothing to compare: no two variants have users in the same epoch"
     return (
         f"The test is inconclusive: no variant is clearly ahead on {metric}, and a difference of "

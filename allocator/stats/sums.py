@@ -7,6 +7,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from allocator.stats.results import Phase
+
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 Bools = NDArray[np.bool_]
@@ -130,7 +132,7 @@ class Evidence:
     margin: float = 10.0  # percent of the control's mean
     planned_users: int | None = None
     horizon: Horizon | None = None  # None until `planned_users` is met
-    phase: Literal["shadow", "live", "holdback"] = "live"
+    phase: Phase = "live"
     bandit: bool = False
     removed: frozenset[str] = frozenset()  # keep their rows, but cannot win or harm
     holdout: Cells | None = None  # one epoch; every user is in the control's column

@@ -1,24 +1,22 @@
 """The decision on the primary metric: who is beaten, who is left, and whether that is final."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 
 from allocator.stats.contest import differ_at_any_time, differ_at_horizon
 from allocator.stats.delays import project, unfinished_windows
 from allocator.stats.effects import Contrast, all_pairs
+from allocator.stats.results import VerdictStatus
 from allocator.stats.sums import Bools, Evidence, Floats, Sample, ratio
-
-Status = Literal["collecting", "leading", "winner", "no_difference", "invalid"]
 
 # The part of its projected rate that every variant must have reached.
 _ARRIVED = 0.9
 
 
 @dataclass(frozen=True)
-class Verdict:
-    status: Status
+class Decision:
+    status: VerdictStatus
     sequential: bool
     winners: tuple[int, ...] = ()
     beaten: tuple[int, ...] = ()
@@ -27,28 +25,28 @@ class Verdict:
     settled: bool = False  # late conversions should change nothing
 
 
-def decide(evidence: Evidence, alarm: bool, harmful: Bools) -> Verdict:
+def decide(evidence: Evidence, alarm: bool, harmful: Bools) -> Decision:
     """`harmful` is [variant]: those that harm a guardrail, which can neither win nor beat another."""
     sequential = evidence.timing is not None and evidence.planned_users is None
     if alarm:
-        return Verdict("invalid", sequential)
+        return Decision("invalid", sequential)
     cells = evidence.cells
     if evidence.timing is not None and not sequential:
         if evidence.horizon is None:
-            return Verdict("collecting", sequential)
+            return Decision("collecting", sequential)
         cells = evidence.horizon.cells
 
     metric = evidence.metrics[0]
     sample = cells.sample(metric)
     eligible = evidence.active & ~harmful
     if harmful.any() and eligible.sum() == 1:
-        return Verdict("winner", sequential, winners=_indices(eligible))
+        return Decision("winner", sequential, winners=_indices(eligible))
 
     # Dropped variants stay in the family of tests: they were dropped because of these same data.
     pairs = all_pairs(sample)
     contested = eligible[pairs.a] & eligible[pairs.b] & ~np.isnan(pairs.estimate)
     if not contested.any():
-        return Verdict("collecting", sequential)
+        return Decision("collecting", sequential)
     if sequential:
         differ = differ_at_any_time(pairs, evidence.alpha) & contested
         radius = pairs.radius(evidence.alpha)
@@ -61,20 +59,20 @@ def decide(evidence: Evidence, alarm: bool, harmful: Bools) -> Verdict:
     beaten = np.isin(everyone, losers[differ])
     standing = np.isin(everyone, [pairs.a[contested], pairs.b[contested]]) & ~beaten
     settled, growth = _maturity(evidence, sequential)
-    verdict = Verdict("collecting", sequential, sample=sample, pairs=pairs, settled=settled)
+    decision = Decision("collecting", sequential, sample=sample, pairs=pairs, settled=settled)
 
     if beaten.any() and standing.any():
         to_come = np.nan_to_num(sample.means * (growth - 1))
         projected = pairs.estimate + to_come[pairs.b] - to_come[pairs.a]
         holds = differ & (np.sign(pairs.estimate) * projected > radius) if sequential else differ
         final = settled and np.array_equal(np.isin(everyone, losers[holds]), beaten)
-        status: Status = "winner" if final else "leading"
-        return replace(verdict, status=status, winners=_indices(standing), beaten=_indices(beaten))
+        status: VerdictStatus = "winner" if final else "leading"
+        return replace(decision, status=status, winners=_indices(standing), beaten=_indices(beaten))
 
     treatments = (pairs.a == 0) & eligible[pairs.b]
     if settled and within_margin(evidence, sample, pairs.estimate[treatments], radius[treatments]):
-        return replace(verdict, status="no_difference")
-    return verdict
+        return replace(decision, status="no_difference")
+    return decision
 
 
 def within_margin(evidence: Evidence, sample: Sample, estimate: Floats, radius: Floats) -> bool:

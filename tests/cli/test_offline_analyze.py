@@ -3,6 +3,7 @@ import gzip
 import json
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pyarrow.csv
 import pyarrow.parquet
@@ -12,6 +13,7 @@ from typer.testing import CliRunner
 from allocator.cli.offline.commands import app
 from allocator.core.errors import Invalid
 from allocator.stats.report import report
+from allocator.stats.results import Report
 from tests.stats.builders import live
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "analysis"
@@ -186,9 +188,9 @@ def test_an_export_gives_the_live_reports_effects(analyze, tmp_path, epoch):
             )
     result = analyze(None, f"--variant variant --metric purchase {epoch}")
     expected = report(live(users, bought, variants=("old", "-10%"), bandit=True))
-    assert result["metrics"][0]["variants"] == expected["metrics"][0]["variants"]
+    assert msgspec.convert(result, Report).metrics[0].variants == expected.metrics[0].variants
     assert [group["users"] for group in result["metrics"][0]["groups"].values()] == [9, 9]
-    assert result["bandit"]["saved"] == pytest.approx(expected["bandit"]["saved"], rel=0.2)
+    assert result["bandit"]["saved"] == pytest.approx(expected.bandit.saved, rel=0.2)
 
 
 def test_the_table_shows_the_verdict_and_leaves_names_as_text(analyze):

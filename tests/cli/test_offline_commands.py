@@ -34,7 +34,7 @@ def run(tmp_path):
 def test_help_and_the_reports_tables_import_no_heavy_library():
     code = "import sys, allocator.cli.offline.commands, allocator.cli.report_view; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert not {"numpy", "scipy", "pyarrow", "matplotlib"} & set(loaded.split())
+    assert not {"numpy", "pydantic", "scipy", "pyarrow", "matplotlib"} & set(loaded.split())
 
 
 def test_plan_gives_the_size_the_line_to_paste_and_both_costs(run):

@@ -45,7 +45,7 @@ class Core:
         ).experiment
 
     def show(self):
-        return document(self.experiment, Notes())
+        return document(self.experiment, Notes()).model_dump()
 
     def do(self, verb, **body):
         return self._step(partial(getattr(lifecycle, verb), **body))

@@ -28,20 +28,18 @@ def model(*variants, metric=REVENUE, **changes):
 @pytest.mark.parametrize("name", TRUTHS)
 def test_the_true_family_is_chosen_and_its_mean_found(name):
     found = model(customers(TRUTHS[name]), 1.3 * customers(TRUTHS[name], seed=1))
-    assert (found["chosen"], found["usable"]) == (f"zero_{name}", True)
-    assert [row["elpd"] for row in found["ranking"]] == sorted(
-        (row["elpd"] for row in found["ranking"]), reverse=True
-    )
-    control, treated = found["variants"]
-    assert control["interval"][0] < 0.15 * TRUTHS[name].mean() < control["interval"][1]
-    assert control["prob_beat_control"] is None
-    assert treated["prob_beat_control"] > 0.99
+    assert (found.chosen, found.usable) == (f"zero_{name}", True)
+    assert [row.elpd for row in found.ranking] == sorted((row.elpd for row in found.ranking), reverse=True)
+    control, treated = found.variants
+    assert control.interval[0] < 0.15 * TRUTHS[name].mean() < control.interval[1]
+    assert control.prob_beat_control is None
+    assert treated.prob_beat_control > 0.99
 
 
 @pytest.mark.parametrize("name", TRUTHS)
 def test_without_zeros_all_eight_candidates_are_ranked(name):
     found = model(customers(TRUTHS[name], zeros=0), customers(TRUTHS[name], zeros=0, seed=1))
-    assert (found["chosen"], len(found["ranking"])) == (name, 8)
+    assert (found.chosen, len(found.ranking)) == (name, 8)
 
 
 def test_normal_scores_equal_refitting_without_each_value():
@@ -81,48 +79,48 @@ def test_scores_equal_integrating_over_the_parameters(family, evidence):
 def test_price_points_get_no_probability():
     prices = stats.rv_discrete(values=([5, 10, 20, 1000], [0.5, 0.3, 0.19, 0.01]))
     found = model(customers(prices), customers(prices, seed=1))
-    assert "fits badly" in found["note"]
-    assert [row["prob_beat_control"] for row in found["variants"]] == [None, None]
+    assert "fits badly" in found.note
+    assert [row.prob_beat_control for row in found.variants] == [None, None]
 
 
 def test_a_few_large_buyers_get_no_probability():
     found = model(np.append(customers(TRUTHS["lognormal"]), 90_000), customers(TRUTHS["lognormal"], seed=1))
-    assert not found["usable"]
-    assert "largest values" in found["note"]
+    assert not found.usable
+    assert "largest values" in found.note
 
 
 def test_an_infinite_mean_gets_no_probability():
     found = model(customers(stats.pareto(0.9)), customers(stats.pareto(0.9), seed=1))
-    assert (found["chosen"], found["usable"]) == ("zero_pareto", False)
-    assert "infinite mean" in found["note"]
+    assert (found.chosen, found.usable) == ("zero_pareto", False)
+    assert "infinite mean" in found.note
 
 
 def test_refunds_leave_only_the_normal_candidates():
     found = model(customers(stats.norm(5, 10)), customers(stats.norm(5, 10), seed=1))
-    assert [row["name"] for row in found["ranking"]] == ["zero_normal", "normal"]
+    assert [row.name for row in found.ranking] == ["zero_normal", "normal"]
 
 
 @pytest.mark.parametrize("values", [[], [0, 0, 3, 4], [9.99] * 50])
 def test_too_little_variety_gives_no_model(values):
     found = model(values, values)
-    assert (found["chosen"], found["ranking"]) == (None, [])
+    assert (found.chosen, found.ranking) == (None, [])
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("values", [[5] * 40 + [1e9], [1e-9] + [1e9] * 12, [1e9 + at for at in range(20)]])
 def test_extreme_values_give_finite_scores(values):
-    assert all(row["elpd"] is not None for row in model(values, [*values, 0])["ranking"])
+    assert all(row.elpd is not None for row in model(values, [*values, 0]).ranking)
 
 
 def test_neither_the_currency_nor_the_goal_changes_the_evidence():
     a, b = customers(TRUTHS["weibull"]), customers(TRUTHS["weibull"], seed=1)
     plain, scaled = model(a, b), model(1300 * a, 1300 * b, metric=replace(REVENUE, goal="lower"))
-    gaps = [[row["difference"] for row in found["ranking"]] for found in (plain, scaled)]
+    gaps = [[row.difference for row in found.ranking] for found in (plain, scaled)]
     assert gaps[0] == pytest.approx(gaps[1])
-    assert sum(found["variants"][1]["prob_beat_control"] for found in (plain, scaled)) == pytest.approx(1)
+    assert sum(found.variants[1].prob_beat_control for found in (plain, scaled)) == pytest.approx(1)
 
 
 def test_a_sample_of_the_payers_stands_for_them_all():
     a, b = customers(TRUTHS["lognormal"]), customers(TRUTHS["lognormal"], seed=1)
     sampled = model(a, b, payers={"revenue": (a[:500], b[:500])})
-    assert sampled["variants"][0]["mean"] == pytest.approx(a.mean(), rel=0.1)
+    assert sampled.variants[0].mean == pytest.approx(a.mean(), rel=0.1)

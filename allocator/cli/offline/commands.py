@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 from typer import Argument, Option
@@ -15,6 +16,8 @@ evaluate = typer.Typer(help="Judge a policy or a model from a log.", no_args_is_
 app.add_typer(evaluate, name="evaluate")
 
 _READING = "Reading the file"
+
+Result = TypeVar("Result")
 
 
 def _column(text: str) -> Any:
@@ -220,8 +223,8 @@ def _numbers(text: str, option: str) -> tuple[float, ...]:
         raise Invalid(f"{option} must be numbers with commas between them, not {text!r}.") from None
 
 
-def _show(result: dict[str, Any], as_json: bool, view: Callable[[dict[str, Any]], None]) -> None:
+def _show(result: Result, as_json: bool, view: Callable[[Result], None]) -> None:
     if as_json:
-        typer.echo(json.dumps(result, indent=2, allow_nan=False))
+        typer.echo(json.dumps(result, indent=2, allow_nan=False, default=asdict))
     else:
         view(result)

@@ -160,10 +160,13 @@ def results(
     key: Key, phase: Phase = "live", url: Url = None, data_dir: DataDirOption = None, as_json: AsJson = False
 ) -> None:
     """Print the report."""
+    import msgspec
+
     from allocator.cli.report_view import print_report
+    from allocator.stats.results import Report
 
     report = Connection(url, data_dir).call("GET", experiment_path(key, "results"), query={"phase": phase})
-    _show(report, as_json, print_report)
+    _show(report, as_json, lambda answer: print_report(msgspec.convert(answer, Report)))
 
 
 @app.command(rich_help_panel=_READING)

@@ -2,14 +2,15 @@
 
 import asyncio
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from allocator.core.errors import Conflict, NotFound, Unavailable
 from allocator.core.ids import quoted
 from allocator.service import clock
-from allocator.service.control.documents import open_phase_notes
+from allocator.service.control.documents import Alarm, open_phase_notes, raised_alarms
 from allocator.service.node import ALIVE_SECONDS, Node
+from allocator.stats.plain import Time
 from allocator.store.disk.meters import read_meters
 from allocator.store.disk.segments import list_segments
 from allocator.store.redis.client import StoreLost
@@ -19,101 +20,156 @@ _UPDATER_LATE_SECONDS = 15
 EVENT_OUTCOMES = ("accepted", "matched", "unmatched", "duplicate", "ignored", "rejected")
 
 
-@dataclass
+@dataclass(frozen=True)
 class NodeStatus:
+    """A node that has reported to Redis."""
+
     id: str
     silent_seconds: float
-    lag_seconds: float  # how old its oldest answer that is not yet in Redis may be
+    lag_seconds: float
+    """How old its oldest answer that is not yet in Redis may be."""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Status:
+    """What only Redis can tell is null or empty while it is down."""
+
     node: str
+    """The id of the node that answered."""
     redis_up: bool = False
     store_lost: bool = False
-    problems: list[str] = field(default_factory=list)  # a sentence each
+    problems: list[str] = field(default_factory=list)
+    """A sentence each."""
     nodes: list[NodeStatus] = field(default_factory=list)
     updater_age_seconds: float | None = None
     journal_backlog_bytes: float = 0
-    journal_spilling: bool = False  # to shared memory, for the disk takes no writes
-    local_pauses: list[str] = field(default_factory=list)  # experiments that only this node has paused
+    journal_spilling: bool = False
+    """The journal is in shared memory, for the disk takes no writes."""
+    local_pauses: list[str] = field(default_factory=list)
+    """Experiments paused on this node while Redis could not be told."""
     stream_bytes: int | None = None
     inbox_events: int | None = None
-    alarms: dict[str, list[str]] = field(default_factory=dict)  # by experiment
+    alarms: dict[str, list[Alarm]] = field(default_factory=dict)
+    """By experiment."""
+
+
+@dataclass(frozen=True)
+class EventCounts:
+    """Events, by what became of them."""
+
+    accepted: int
+    matched: int
+    unmatched: int
+    duplicate: int
+    ignored: int
+    rejected: int
+    unmatched_share: float | None
+
+
+@dataclass(frozen=True)
+class RefusedEvent:
+    """An event that will not count."""
+
+    time: Time
+    outcome: Literal["ignored", "rejected"]
+    event: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class EventHealth:
+    """What became of recent events on all nodes, so that wrong names and ids are noticed."""
+
+    recent: EventCounts
+    """This hour and the one before."""
+    day: EventCounts
+    refused: list[RefusedEvent]
 
 
 async def status(node: Node) -> Status:
     found = Status(node.data.node_id())
     try:
         async with asyncio.timeout(_PATIENCE_SECONDS):
-            await _ask_redis(node, found)
-        found.redis_up = True
+            found = await _with_presence(node, found)
+            found = await _with_backlogs_and_alarms(node, found)
+        found = replace(found, redis_up=True)
     except (Unavailable, TimeoutError) as error:
-        found.redis_up = found.store_lost = isinstance(error, StoreLost)
-        found.problems.append(str(error) or "Redis is not answering.")
-
-    _ask_disk(node, found)
-    return found
+        lost, problem = isinstance(error, StoreLost), str(error) or "Redis is not answering."
+        found = replace(found, redis_up=lost, store_lost=lost, problems=[*found.problems, problem])
+    return _with_disk(node, found)
 
 
-def _ask_disk(node: Node, found: Status) -> None:
-    data, reading = node.data, read_meters(node.data.run)
-    gauges, pauses = reading.gauges, data.pauses()
-    found.journal_backlog_bytes = gauges.get(("journal_backlog_bytes",), 0)
-    found.journal_spilling = any(
-        one.path.parent != data.journal and not one.finished for one in list_segments(data.journal)
-    )
-    found.local_pauses = sorted(one.key for one in node.snapshot.experiments() if one.generation in pauses)
-    if found.local_pauses:
-        keys = ", ".join(found.local_pauses)
-        found.problems.append(f"Paused on this node alone, until Redis takes writes again: {keys}.")
-    if found.journal_spilling:
-        found.problems.append("The disk takes no writes, so the journal is in shared memory: free some disk.")
-    if gauges.get(("journal_held_answers",)):
-        found.problems.append("The journal cannot be written: free some disk, or bring Redis back.")
-    if lost := reading.counters.get(("unlogged_answers",)):
-        found.problems.append(f"{lost:,.0f} answers since this node started could not be logged.")
-    if reading.counters.get(("rollbacks",)):
-        found.problems.append("Redis has lost recent writes since this node started: replay recent events.")
-    if gauges.get(("archive_wrong",)):
-        found.problems.append("This node's archive is not the one that holds the log: check --archive.")
-    elif gauges.get(("archive_failing",)):
-        found.problems.append("The archive cannot be used; this node's log says why.")
-
-
-async def _ask_redis(node: Node, found: Status) -> None:
+async def _with_presence(node: Node, found: Status) -> Status:
     await node.snapshot.refresh()
     # A write on every route, for Redis also fails by being full or read-only, or by losing one shard.
     await node.presence.check_writable()
+    problems, nodes = list(found.problems), []
     if await node.client.may_evict():
-        found.problems.append("Redis may evict enrolments unnoticed: set its maxmemory-policy to noeviction.")
+        problems.append("Redis may evict enrolments unnoticed: set its maxmemory-policy to noeviction.")
     now = clock.now()
     for name, member in (await node.presence.nodes.members()).items():
-        found.nodes.append(NodeStatus(name, round(member.silence, 3), max(now - member.value, 0) / 1000))
+        nodes.append(NodeStatus(name, round(member.silence, 3), max(now - member.value, 0) / 1000))
         if member.silence > 5 * ALIVE_SECONDS:
-            found.problems.append(f"Node {name} is silent, and may hold answers that are not yet logged.")
-    if updater := (await node.presence.duties.members()).get("updater"):
-        found.updater_age_seconds = round(updater.silence, 3)
-        if updater.silence > _UPDATER_LATE_SECONDS:
-            found.problems.append("No updater is running: bandits, ramps and guardrails stand still.")
-    backlog = await node.inbox.backlog()
-    found.stream_bytes, found.inbox_events = (await node.stream.state()).bytes, backlog.fresh + backlog.parked
+            problems.append(f"Node {name} is silent, and may hold answers that are not yet logged.")
+    updater = (await node.presence.duties.members()).get("updater")
+    if updater and updater.silence > _UPDATER_LATE_SECONDS:
+        problems.append("No updater is running: bandits, ramps and guardrails stand still.")
+    updater_age = round(updater.silence, 3) if updater else None
+    return replace(found, problems=problems, nodes=nodes, updater_age_seconds=updater_age)
+
+
+async def _with_backlogs_and_alarms(node: Node, found: Status) -> Status:
+    backlog, stream = await node.inbox.backlog(), await node.stream.state()
     notes = await open_phase_notes(node, node.snapshot.experiments())
-    found.alarms = {key: some.alarms for key, some in notes.items() if some.alarms}
+    alarms = {key: raised_alarms(some) for key, some in notes.items() if some.alarms}
+    return replace(
+        found, stream_bytes=stream.bytes, inbox_events=backlog.fresh + backlog.parked, alarms=alarms
+    )
 
 
-async def event_health(node: Node) -> dict[str, Any]:
-    """What became of recent events on all nodes, so that wrong names and ids are noticed."""
+def _with_disk(node: Node, found: Status) -> Status:
+    data, reading = node.data, read_meters(node.data.run)
+    gauges, pauses = reading.gauges, data.pauses()
+    spilling = any(
+        one.path.parent != data.journal and not one.finished for one in list_segments(data.journal)
+    )
+    paused = sorted(one.key for one in node.snapshot.experiments() if one.generation in pauses)
+    problems = list(found.problems)
+    if paused:
+        problems.append(f"Paused on this node alone, until Redis takes writes again: {', '.join(paused)}.")
+    if spilling:
+        problems.append("The disk takes no writes, so the journal is in shared memory: free some disk.")
+    if gauges.get(("journal_held_answers",)):
+        problems.append("The journal cannot be written: free some disk, or bring Redis back.")
+    if lost := reading.counters.get(("unlogged_answers",)):
+        problems.append(f"{lost:,.0f} answers since this node started could not be logged.")
+    if reading.counters.get(("rollbacks",)):
+        problems.append("Redis has lost recent writes since this node started: replay recent events.")
+    if gauges.get(("archive_wrong",)):
+        problems.append("This node's archive is not the one that holds the log: check --archive.")
+    elif gauges.get(("archive_failing",)):
+        problems.append("The archive cannot be used; this node's log says why.")
+    return replace(
+        found,
+        problems=problems,
+        journal_backlog_bytes=gauges.get(("journal_backlog_bytes",), 0),
+        journal_spilling=spilling,
+        local_pauses=paused,
+    )
+
+
+async def event_health(node: Node) -> EventHealth:
     hour = clock.now() // 3_600_000
     hours = await node.inbox.tallies(range(hour - 23, hour + 1))
-    return {"recent": _summed(hours[-2:]), "day": _summed(hours), "refused": await node.inbox.refused()}
+    refused = [RefusedEvent(**note) for note in await node.inbox.refused()]
+    return EventHealth(recent=_summed(hours[-2:]), day=_summed(hours), refused=refused)
 
 
-def _summed(hours: list[dict[str, int]]) -> dict[str, Any]:
+def _summed(hours: list[dict[str, int]]) -> EventCounts:
     total = sum(map(Counter, hours), Counter[str]())
     settled = total["matched"] + total["duplicate"] + total["unmatched"]
     share = total["unmatched"] / settled if settled else None
-    return {outcome: total[outcome] for outcome in EVENT_OUTCOMES} | {"unmatched_share": share}
+    return EventCounts(**{outcome: total[outcome] for outcome in EVENT_OUTCOMES}, unmatched_share=share)
 
 
 async def forget_node(node: Node, name: str) -> None:

@@ -2,15 +2,16 @@
 
 import asyncio
 from dataclasses import replace
-from typing import Any
 
 from allocator.core.cells import Group
 from allocator.core.errors import NotFound
 from allocator.core.experiment import Experiment, PhaseName
 from allocator.service import clock
+from allocator.service.control.documents import Epoch
 from allocator.service.node import Node, alive
 from allocator.service.results.evidence import WeightHistory, compared_slots, evidence_of
 from allocator.stats.report import report
+from allocator.stats.results import Report
 from allocator.stats.sums import Floats
 from allocator.store.redis.counts import read_counts
 from allocator.store.redis.notes import read_notes
@@ -41,9 +42,7 @@ class Reports:
         self._node = node
         self.weights = WeightHistory(node.catalog)
 
-    async def report(
-        self, experiment: Experiment, phase: PhaseName = "live", models: bool = True
-    ) -> dict[str, Any]:
+    async def report(self, experiment: Experiment, phase: PhaseName = "live", models: bool = True) -> Report:
         """Without `models`, no revenue model is fitted: with many payers, that is most of the work."""
         check_phase(experiment, phase)
         node = self._node
@@ -53,31 +52,27 @@ class Reports:
         weights, now = await self.weights.of(experiment, phase), clock.now()
         payers = await self._payers(experiment, phase) if models and phase in experiment.phases else {}
 
-        def compute() -> dict[str, Any]:
-            return report(
-                replace(evidence_of(experiment, phase, counts, weights, notes.timeline, now), payers=payers)
-            )
-
-        heading = {"experiment": experiment.key, "phase": phase, "as_of": clock.iso(now)}
-        found: dict[str, Any] = heading | await asyncio.to_thread(compute)
-        found["notes"] += [
+        late_metrics = [
             f"{key} was added at {clock.iso(at)}. Its rates and effects count only events since then, over "
             "all users, so they are smaller than if it had been there from the start."
             for key, at in experiment.metrics_added_at.items()
             if phase in experiment.phases and at > experiment.phases[phase].opened_at
         ]
-        return found
 
-    async def epochs(self, experiment: Experiment) -> list[dict[str, Any]]:
+        def compute() -> Report:
+            evidence = evidence_of(experiment, phase, counts, weights, notes.timeline, now)
+            return report(
+                replace(evidence, payers=payers), experiment.key, clock.iso(now), notes_after=late_metrics
+            )
+
+        return await asyncio.to_thread(compute)
+
+    async def epochs(self, experiment: Experiment) -> list[Epoch]:
         """The live phase's weights over time."""
         numbers = range(1, experiment.epoch.number + 1 if experiment.started else 1)
         keys = [slot.key for slot in experiment.slots]
         return [
-            {
-                "epoch": epoch.number,
-                "opened_at": clock.iso(epoch.opened_at),
-                "weights": dict(zip(keys, epoch.weights, strict=False)),
-            }
+            Epoch(epoch.number, clock.iso(epoch.opened_at), dict(zip(keys, epoch.weights, strict=False)))
             for epoch in await self._node.catalog.weights(experiment.generation, numbers)
         ]
 

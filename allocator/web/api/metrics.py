@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from allocator.service.assign.recorder import LATENCY_BUCKETS
+from allocator.service.control.documents import ALARMS
 from allocator.service.control.status import EVENT_OUTCOMES, Status, status
 from allocator.service.node import Node
 from allocator.service.settings import Settings
@@ -50,7 +51,7 @@ class _Scrape(Collector):
         raised = (
             ((one.key, alarm), float(alarm in self._status.alarms.get(one.key, ())))
             for one in experiments
-            for alarm in ("sample_ratio", "guardrail")
+            for alarm in ALARMS
             if one.open_phase
         )
         states = (((one.key, one.state), 1.0) for one in experiments)

@@ -1,5 +1,7 @@
 """`/admin`: the state of the node, the store and the event pipeline."""
 
+from dataclasses import dataclass
+
 from fastapi import APIRouter, Depends, Request, Response
 from pydantic import Field
 
@@ -16,6 +18,13 @@ class Reset(Noted):
     force: bool = Field(
         default=False, description="Serve the experiments that Redis holds, and drop this node's."
     )
+
+
+@dataclass(frozen=True)
+class Done:
+    """What was done, in a sentence."""
+
+    detail: str
 
 
 @router.get("/status")
@@ -41,4 +50,4 @@ async def delete_node(node: str, here: Here) -> Response:
 async def reset(request: Request, here: Here, name: Signed) -> Response:
     """After Redis has lost its data: put this node's definitions back, and count afresh."""
     options, author = await options_of(request, Reset, name)
-    return Json({"detail": await recovery.reset(here.node, author, options.force)})
+    return Json(Done(await recovery.reset(here.node, author, options.force)))

@@ -1,15 +1,14 @@
-"""What the admin calls take and give, apart from the report."""
+"""The admin calls' bodies that have no type elsewhere: they are streamed, or passed on as they are stored."""
 
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import Field
 
 from allocator.core.definition import READ_ONLY, Definition
 from allocator.core.experiment import PhaseName, State
+from allocator.stats.plain import Time
 from allocator.web.api.admin import Noted
-from allocator.web.openapi.shapes import Reason, Shape, Time, absent
-
-Alarm = Literal["sample_ratio", "guardrail"]
+from allocator.web.openapi.shapes import Reason, Shape, absent
 
 
 def _takes_read_only(schema: dict[str, Any]) -> None:
@@ -20,51 +19,6 @@ class NotedDefinition(Noted, Definition):
     """The fields that GET adds to a definition are ignored, so its answer can be edited and sent back."""
 
     model_config = Definition.model_config | {"json_schema_extra": _takes_read_only}
-
-
-class Posterior(Shape):
-    alpha: float
-    beta: float
-
-
-class Shipped(Shape):
-    variant: str
-    holdback: float
-
-
-class Allocation(Shape):
-    epoch: int
-    percent: float
-    """A ramp's stage, or else `traffic`."""
-    weights: dict[str, float]
-    """Each variant's share of new users, out of 1."""
-    posteriors: dict[str, Posterior]
-    """A bandit's Beta posteriors, by variant."""
-    weights_pending: bool
-    """A first edit of the weights is waiting for earlier answers to reach the ledger."""
-    stepped_down: bool
-    """A step down has turned `hold` off."""
-    next_stage: float | None
-    waiting_for: list[str]
-    """What keeps a ramp with a `hold` from its next step."""
-    health_needs: list[str] | None
-    """What a ramp lacks to be healthy. Null if there is no step to take, or it is not yet known."""
-    alarms: list[Alarm]
-    paused_because: str | None
-    """The reason for an automatic pause."""
-    shipped: Shipped | None
-    phases: list[PhaseName]
-
-
-class Experiment(Definition):
-    model_config = Definition.model_config | {"extra": "ignore"}
-
-    key: str
-    state: State
-    version: int
-    created_at: Time
-    updated_at: Time
-    allocation: Allocation
 
 
 class FieldChange(Shape):
@@ -84,12 +38,6 @@ class HistoryEntry(Shape):
     epoch: int = absent()
     percent: float = absent()
     changes: dict[str, FieldChange] = absent("For an edit, by field.")
-
-
-class Epoch(Shape):
-    epoch: int
-    opened_at: Time
-    weights: dict[str, float]
 
 
 class LoggedAnswer(Shape):
@@ -119,57 +67,3 @@ class ExportedUnit(Shape):
     epoch: int
     propensity: float
     enrolled_at: Time
-
-
-class NodeStatus(Shape):
-    id: str
-    silent_seconds: float
-    lag_seconds: float
-    """How old its oldest answer that is not yet in Redis may be."""
-
-
-class Status(Shape):
-    node: str
-    """The id of the node that answered."""
-    redis_up: bool
-    store_lost: bool
-    problems: list[str]
-    """A sentence each."""
-    nodes: list[NodeStatus]
-    updater_age_seconds: float | None
-    journal_backlog_bytes: float
-    journal_spilling: bool
-    local_pauses: list[str]
-    """Experiments paused on this node while Redis could not be told."""
-    stream_bytes: int | None
-    inbox_events: int | None
-    alarms: dict[str, list[Alarm]]
-    """By experiment."""
-
-
-class EventCounts(Shape):
-    accepted: int
-    matched: int
-    unmatched: int
-    duplicate: int
-    ignored: int
-    rejected: int
-    unmatched_share: float | None
-
-
-class RefusedEvent(Shape):
-    time: Time
-    outcome: Literal["ignored", "rejected"]
-    event: str
-    detail: str
-
-
-class EventHealth(Shape):
-    recent: EventCounts
-    """This hour and the one before."""
-    day: EventCounts
-    refused: list[RefusedEvent]
-
-
-class Done(Shape):
-    detail: str

@@ -8,9 +8,11 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import Field
 
 from allocator.core import limits
+from allocator.service.control.documents import Epoch, ExperimentDocument
+from allocator.service.control.status import EventHealth, Status
+from allocator.stats.results import Report
 from allocator.web.api import admin, operations
 from allocator.web.openapi import admin_shapes, examples, shapes
-from allocator.web.openapi.report_shapes import Report
 
 JSON, NDJSON = "application/json", "application/x-ndjson"
 
@@ -61,7 +63,7 @@ def _rows(shape: Any, example: dict[str, Any], *headers: str) -> dict[int, Reply
     return {200: Reply("A row a line.", bodies, headers)}
 
 
-_EXPERIMENT = (Body(admin_shapes.Experiment, examples.EXPERIMENT),)
+_EXPERIMENT = (Body(ExperimentDocument, examples.EXPERIMENT),)
 _SHOWN = {200: Reply("The experiment as it now is.", _EXPERIMENT, ("ETag",))}
 _DEFINITION = (Body(admin_shapes.NotedDefinition, examples.DEFINITION),)
 _NOTE = {"note": "Design approved"}
@@ -144,7 +146,7 @@ CALLS = {
         Parameter("If-None-Match", str, "The ETag of the last answer.", place="header"),
     ),
     "list_experiments": Call(
-        "List experiments", _gives("Sorted by key.", list[admin_shapes.Experiment], [examples.EXPERIMENT])
+        "List experiments", _gives("Sorted by key.", list[ExperimentDocument], [examples.EXPERIMENT])
     ),
     "get_experiment": Call("Show an experiment", _SHOWN),
     "put_experiment": Call(
@@ -174,9 +176,7 @@ CALLS = {
     "get_results": Call(
         "Read the report", _gives("The report.", Report, examples.REPORT), refusals=(422, 503)
     ),
-    "get_epochs": Call(
-        "List the epochs", _gives("Oldest first.", list[admin_shapes.Epoch], [examples.EPOCH])
-    ),
+    "get_epochs": Call("List the epochs", _gives("Oldest first.", list[Epoch], [examples.EPOCH])),
     "get_assignments": Call(
         "Stream the log", _rows(admin_shapes.LoggedAnswer, examples.LOGGED), refusals=(422, 503)
     ),
@@ -185,19 +185,16 @@ CALLS = {
         _rows(admin_shapes.ExportedUnit, examples.EXPORTED, "Allocator-Since"),
         refusals=(422, 503),
     ),
-    "get_status": Call(
-        "Show the status", _gives("The status.", admin_shapes.Status, examples.STATUS), refusals=()
-    ),
+    "get_status": Call("Show the status", _gives("The status.", Status, examples.STATUS), refusals=()),
     "get_event_health": Call(
-        "Show what became of events",
-        _gives("Over all nodes.", admin_shapes.EventHealth, examples.EVENT_HEALTH),
+        "Show what became of events", _gives("Over all nodes.", EventHealth, examples.EVENT_HEALTH)
     ),
     "delete_node": Call("Forget a node", {204: Reply("Forgotten.")}, refusals=(409, 503)),
     "reset": _step(
         "Go on after Redis lost its data",
         operations.Reset,
         {"note": "No backup to restore"},
-        _gives("What was done.", admin_shapes.Done, {"detail": "Put back 3 experiments."}),
+        _gives("What was done.", operations.Done, {"detail": "Put back 3 experiments."}),
     ),
     "alive": Call("Liveness", _gives("Alive.", shapes.Probe, {"status": "ok"}), refusals=()),
     "ready": Call("Readiness", _gives("Ready.", shapes.Probe, {"status": "ready"})),

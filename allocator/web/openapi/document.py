@@ -1,8 +1,9 @@
 """Putting the OpenAPI document together."""
 
+from types import GenericAlias
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import ConfigDict, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from allocator.web.openapi import examples, shapes
@@ -132,9 +133,16 @@ def _example(value: Any) -> Json:
     return {} if value is None else {"example": value}
 
 
-class _Untitled(GenerateJsonSchema):
+class _Generator(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+    def field_is_required(self, field: Any, total: bool) -> bool:
+        # Dataclasses are only ever answers, which hold every field whether or not it has a default.
+        return field["type"] == "dataclass-field" or super().field_is_required(field, total)
+
+    def normalize_name(self, name: str) -> str:
+        return super().normalize_name(name.replace("ExperimentDocument", "Experiment"))
 
 
 class _Schemas:
@@ -151,11 +159,10 @@ class _Schemas:
         return {body.media_type: {"schema": self.of(body.shape), **_example(body.example)} for body in bodies}
 
     def filled(self) -> Json:
-        made, shared = TypeAdapter.json_schemas(
-            [(at, "validation", TypeAdapter(shape)) for at, (shape, _) in enumerate(self._wanted)],
-            ref_template="#/components/schemas/{model}",
-            schema_generator=_Untitled,
-        )
-        for (at, _), schema in made.items():
-            self._wanted[at][1].update(schema)
-        return dict(shared["$defs"])
+        # Plain dataclasses take their configuration from the type that holds them.
+        together: Any = GenericAlias(tuple, tuple(shape for shape, _ in self._wanted))
+        adapter = TypeAdapter(together, config=ConfigDict(use_attribute_docstrings=True))
+        made = adapter.json_schema(ref_template="#/components/schemas/{model}", schema_generator=_Generator)
+        for (_, empty), schema in zip(self._wanted, made["prefixItems"], strict=True):
+            empty.update(schema)
+        return dict(made["$defs"])

@@ -1,8 +1,13 @@
 """One experiment, `checkout`, as each call would show it."""
 
+from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from allocator.core.definition import Definition
+from allocator.stats.report import report
+from allocator.stats.sums import Cells, Evidence, Metric, Sums
 
 Json = dict[str, Any]
 
@@ -66,32 +71,14 @@ HISTORY: Json = {
 }  # fmt: skip
 EPOCH: Json = {"epoch": 1, "opened_at": _TIME, "weights": _WEIGHTS}
 
-_NOBODY: Json = {"users": 0, "conversions": 0, "total": 0, "mean": None, "interval": None}
-REPORT: Json = {
-    "experiment": "checkout", "phase": "live", "as_of": _TIME,
-    "verdict": {"status": "winner", "winners": ["orange"], "method": "sequential", "summary": "orange wins."},
-    "srm": {"p_value": 1, "alarm": False},
-    "alpha": 0.05, "users": 22332, "epochs": 1, "open_windows": 0, "interrupted": False, "bandit": None,
-    "sound": None, "notes": [],
-    "metrics": [{
-        "key": "purchase", "type": "conversion", "goal": "higher", "guardrail": None, "open_windows": 0,
-        "omnibus": {"test": "chi_square", "statistic": 12.8, "p_value": 0.0003},
-        "variants": [{
-            "key": "green", "users": 11166, "conversions": 447, "total": 447, "mean": 0.04,
-            "interval": [0.037, 0.044], "prob_best": 0.0002, "effect": None, "guardrail": None,
-            "removed": False,
-        }, {
-            "key": "orange", "users": 11166, "conversions": 558, "total": 558, "mean": 0.05,
-            "interval": [0.046, 0.054], "prob_best": 0.9998, "guardrail": None, "removed": False,
-            "effect": {
-                "estimate": 0.01, "relative": 0.25, "interval": [0.005, 0.015], "p_value": 0.0003,
-                "adjusted_p_value": 0.0003, "sequential_interval": [0.002, 0.018], "sequential_p_value": 0.01,
-            },
-        }],
-        "groups": {"holdout": {**_NOBODY, "effect": None}, "random": {**_NOBODY, "variants": []}},
-        "model": None,
-    }],
-}  # fmt: skip
+_USERS, _BUYERS = np.array([[11_166.0, 11_166.0]]), np.array([[447.0, 558.0]])
+_EVIDENCE = Evidence(
+    variants=tuple(_WEIGHTS),
+    metrics=(Metric("purchase"),),
+    cells=Cells(_USERS, {"purchase": Sums(_BUYERS, _BUYERS, _BUYERS)}),
+    weights=np.array([list(_WEIGHTS.values())]),
+)
+REPORT: Json = asdict(report(_EVIDENCE, "checkout", _TIME))
 
 NODE = "3fa91c07be52"
 STATUS: Json = {

@@ -18,7 +18,6 @@ Id = Annotated[IdText | int, Field(description=f"{ID_RULES} An integer means its
 Instant = Annotated[
     str | float, Field(description="ISO 8601 with an offset, or Unix seconds or milliseconds.")
 ]
-Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
 Reason = Literal[
     "override", "draft", "paused", "stopped", "not_targeted", "shadow", "holdout", "holdback", "shipped",
     "outside_traffic", "random", "fallback", "split", "ramp", "bandit",

@@ -13,6 +13,7 @@ from allocator.core.experiment import Change, Experiment
 from allocator.core.fields import parse
 from allocator.service import clock
 from allocator.service.control.admin import Admin, Author, Step
+from allocator.stats.results import Report
 from allocator.web.api.admin import Noted, Ship, Stage
 from allocator.web.api.context import Context, Here
 from allocator.web.api.errors import status_of
@@ -129,10 +130,10 @@ async def _confirmation(
     )
 
 
-def _likeliest_first(report: dict[str, Any]) -> list[str]:
+def _likeliest_first(report: Report) -> list[str]:
     """The verdict's winners."""
-    chances = {row["key"]: row["prob_best"] or 0 for row in report["metrics"][0]["variants"]}
-    return sorted(report["verdict"]["winners"], key=lambda key: -chances[key])
+    chances = {row.key: row.prob_best or 0 for row in report.metrics[0].variants}
+    return sorted(report.verdict.winners, key=lambda key: -chances[key])
 
 
 def _check_verb(verb: str) -> None:

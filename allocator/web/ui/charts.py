@@ -21,6 +21,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy import special
 
+from allocator.service.control.documents import Posterior
 from allocator.web.ui import figures
 from allocator.web.ui.palette import OTHERS
 from allocator.web.ui.traffic import Mark, Traffic
@@ -100,8 +101,9 @@ def traffic_chart(traffic: Traffic, colours: Mapping[str, str]) -> Chart:
     )
 
 
-def posterior_chart(posteriors: Mapping[str, Mapping[str, float]], colours: Mapping[str, str]) -> Chart:
-    alpha, beta = (np.array([[one[name]] for one in posteriors.values()]) for name in ("alpha", "beta"))
+def posterior_chart(posteriors: Mapping[str, Posterior], colours: Mapping[str, str]) -> Chart:
+    alpha = np.array([[one.alpha] for one in posteriors.values()])
+    beta = np.array([[one.beta] for one in posteriors.values()])
     ends = special.betaincinv(alpha, beta, [0.0005, 0.9995])
     low, high = float(ends.min()), max(float(ends.max()), float(ends.min()) + 1e-9)
     edges = np.linspace(low, high, _BINS + 1).clip(0, 1)

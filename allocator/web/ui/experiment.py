@@ -9,8 +9,9 @@ from allocator.core.errors import NotFound, Unavailable
 from allocator.core.experiment import Experiment, PhaseName
 from allocator.service import clock
 from allocator.service.control.admin import Admin
-from allocator.service.control.documents import document, documents
+from allocator.service.control.documents import Allocation, document, documents
 from allocator.service.control.status import status
+from allocator.stats.results import Report
 from allocator.store.redis.notes import Notes
 from allocator.web.api.context import Here
 from allocator.web.api.results import SharedReports
@@ -51,7 +52,7 @@ async def experiment_page(
             status=health,
             readable=readable,
             experiment=experiment,
-            allocation=shown["allocation"],
+            allocation=shown.allocation,
             phase=name,
             report=report,
             history=history[::-1],
@@ -60,7 +61,7 @@ async def experiment_page(
             served=served(experiment),
             tested=tested(experiment),
             now=clock.now(),
-            **(_drawings(experiment, shown["allocation"], report, traffic) if report else {}),
+            **(_drawings(experiment, shown.allocation, report, traffic) if report else {}),
         )
 
     return await asyncio.to_thread(page)
@@ -84,16 +85,16 @@ def _phase(experiment: Experiment, asked: str) -> PhaseName:
 
 
 def _drawings(
-    experiment: Experiment, allocation: dict[str, Any], report: dict[str, Any], traffic: Traffic | None
+    experiment: Experiment, allocation: Allocation, report: Report, traffic: Traffic | None
 ) -> dict[str, Any]:
     from allocator.web.ui import charts, effects
 
-    colours, posteriors = colours_of(experiment), traffic and allocation["posteriors"]
+    colours, posteriors = colours_of(experiment), traffic and allocation.posteriors
     # This page is watched, so until a planned test is made it shows the intervals that allow for that.
-    sequential = report["verdict"]["method"] == "sequential" or not experiment.plan_met_at
+    sequential = report.verdict.method == "sequential" or not experiment.plan_met_at
     return {
         "sequential": sequential,
-        "tables": [effects.table_of(metric, report, sequential) for metric in report["metrics"]],
+        "tables": [effects.table_of(metric, report, sequential) for metric in report.metrics],
         "traffic": traffic and charts.traffic_chart(traffic, colours),
         "posteriors": posteriors and charts.posterior_chart(posteriors, colours),
     }

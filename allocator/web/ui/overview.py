@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from fastapi import Request, Response
@@ -12,6 +12,7 @@ from allocator.core.errors import Unavailable
 from allocator.core.experiment import Experiment, State
 from allocator.service.control.status import status
 from allocator.service.results.reports import Reports
+from allocator.stats.results import Soundness, Verdict
 from allocator.web.api.context import Here
 from allocator.web.api.results import SharedReports
 from allocator.web.ui.access import SignedIn, prepare_charts
@@ -32,8 +33,8 @@ class Glance(NamedTuple):
     etag: str
     read_at: float
     users: int
-    verdict: dict[str, Any]
-    sound: dict[str, Any] | None
+    verdict: Verdict
+    sound: Soundness | None
 
 
 _kept: WeakKeyDictionary[Reports, dict[str, Glance]] = WeakKeyDictionary()
@@ -89,6 +90,4 @@ async def _look_again(reports: Reports, experiments: list[Experiment], glances: 
         if ages[experiment.key] < _FRESH_SECONDS or time.monotonic() - began > _BUDGET_SECONDS:
             return
         report = await reports.report(experiment, main_phase(experiment), models=False)
-        glances[experiment.key] = Glance(
-            experiment.etag, began, report["users"], report["verdict"], report["sound"]
-        )
+        glances[experiment.key] = Glance(experiment.etag, began, report.users, report.verdict, report.sound)

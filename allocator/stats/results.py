@@ -1,0 +1,198 @@
+"""The report's types. Their fields are the JSON's keys, in order, and their docstrings the API's reference.
+
+They import no library, so that the remote commands can read a report and still start quickly.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from allocator.stats.plain import Interval, Time
+
+Phase = Literal["shadow", "live", "holdback"]
+VerdictStatus = Literal["collecting", "leading", "winner", "no_difference", "invalid"]
+GuardrailStatus = Literal["collecting", "healthy", "harmed"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The decision on the primary metric."""
+
+    status: VerdictStatus
+    winners: list[str]
+    """The variants that no other beats. The control can be one."""
+    method: Literal["sequential", "fixed_horizon"]
+    summary: str
+
+
+@dataclass(frozen=True)
+class SampleRatio:
+    """Whether users arrived in the proportions that were served."""
+
+    p_value: float | None
+    alarm: bool
+
+
+@dataclass(frozen=True)
+class Effect:
+    """Against the control, measured inside epochs."""
+
+    estimate: float | None
+    relative: float | None
+    interval: Interval | None
+    p_value: float | None
+    adjusted_p_value: float | None
+    """After Holm's correction for several treatments."""
+    sequential_interval: Interval | None
+    """Valid however often it is looked at."""
+    sequential_p_value: float | None
+
+
+@dataclass(frozen=True)
+class Counts:
+    users: int
+    """Those whom the metric covers."""
+    conversions: int
+    """For a value metric, the users whose total is not zero."""
+    total: float | None
+    mean: float | None
+    interval: Interval | None
+
+
+@dataclass(frozen=True)
+class _Keyed:
+    key: str
+
+
+@dataclass(frozen=True)
+class VariantCounts(Counts, _Keyed):
+    """One variant's users, over all epochs."""
+
+
+@dataclass(frozen=True)
+class VariantResult(VariantCounts):
+    """One variant's users, and how they compare with the others."""
+
+    prob_best: float | None
+    effect: Effect | None
+    """The number to quote. Null for the control."""
+    guardrail: GuardrailStatus | None
+    removed: bool
+
+
+@dataclass(frozen=True)
+class Holdout(Counts):
+    """The users who were kept out of the experiment."""
+
+    effect: Effect | None
+    """The holdout less everyone compared, where the two were enrolled alike."""
+
+
+@dataclass(frozen=True)
+class RandomBucket(Counts):
+    """The users who were drawn evenly, whatever the weights."""
+
+    variants: list[VariantCounts]
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The users who are left out of the comparison of variants."""
+
+    holdout: Holdout
+    random: RandomBucket
+
+
+@dataclass(frozen=True)
+class Omnibus:
+    """One test of whether any variants differ."""
+
+    test: Literal["chi_square", "anova"]
+    statistic: float | None
+    p_value: float | None
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A family of distributions, scored by leave-one-out cross-validation."""
+
+    name: str
+    elpd: float | None
+    difference: float | None
+    """Its `elpd` less the best candidate's."""
+    standard_error: float | None
+
+
+@dataclass(frozen=True)
+class Modelled:
+    """One variant under the chosen model."""
+
+    key: str
+    mean: float | None = None
+    interval: Interval | None = None
+    prob_beat_control: float | None = None
+
+
+@dataclass(frozen=True)
+class RevenueModel:
+    """A second opinion on a value metric, which never decides the verdict."""
+
+    chosen: str | None
+    ranking: list[Candidate]
+    usable: bool
+    variants: list[Modelled]
+    note: str | None
+
+
+@dataclass(frozen=True)
+class MetricResult:
+    """All that is known of one metric."""
+
+    key: str
+    type: Literal["conversion", "value"]
+    goal: Literal["higher", "lower"]
+    guardrail: GuardrailStatus | None
+    open_windows: int
+    omnibus: Omnibus
+    variants: list[VariantResult]
+    groups: Groups
+    model: RevenueModel | None
+
+
+@dataclass(frozen=True)
+class Savings:
+    """Conversions that a bandit gained against an even split."""
+
+    saved: float | None
+    interval: Interval | None
+
+
+@dataclass(frozen=True)
+class Soundness:
+    """The zero bucket's checks. Null means that there is too little data to say."""
+
+    split: bool | None
+    events: bool | None
+
+
+@dataclass(frozen=True)
+class Report:
+    """What cannot be computed is null."""
+
+    experiment: str
+    phase: Phase
+    as_of: Time | None
+    """Null only in a report on a file."""
+    verdict: Verdict
+    srm: SampleRatio | None
+    alpha: float
+    users: int
+    epochs: int
+    open_windows: int
+    """Users who may still convert on the primary metric."""
+    interrupted: bool
+    """A pause or a step down took a treatment from enrolled users."""
+    bandit: Savings | None
+    sound: Soundness | None
+    notes: list[str]
+    metrics: list[MetricResult]
+    """The primary first."""
