@@ -42,11 +42,12 @@ class Metric:
 
 @dataclass(frozen=True)
 class Sums:
-    """One metric's per-user totals, summed. Arrays are [epoch, variant], and all equal for a conversion."""
+    """One metric's per-user totals, summed. Arrays are [epoch, variant]. A conversion's sums are equal."""
 
     nonzero: Floats
     total: Floats
     squares: Floats
+    users: Floats | None = None  # those whom it covers, if not everyone: it may have been added late
 
 
 @dataclass(frozen=True)
@@ -93,10 +94,11 @@ class Cells:
 
     def sample(self, metric: Metric) -> Sample:
         sums = self.metrics[metric.key]
+        users = self.users if sums.users is None else sums.users
         # Users and events are read a moment apart, so a cell can briefly hold more converters than users.
-        sample = Sample(
-            self.users, np.minimum(sums.nonzero, self.users), sums.total, sums.squares, binary=False
-        ).map(lambda cells: np.asarray(cells, dtype=np.float64))
+        sample = Sample(users, np.minimum(sums.nonzero, users), sums.total, sums.squares, binary=False).map(
+            lambda cells: np.asarray(cells, dtype=np.float64)
+        )
         return Sample.of_counts(sample.users, sample.nonzero) if metric.type == "conversion" else sample
 
 
