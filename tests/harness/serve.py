@@ -35,6 +35,7 @@ class Serve(Api):
         }
         self.settings |= settings
         self.prefix = prefix
+        self.program = [ALLOCATOR]
         self.process = None
         self._groups = []
         super().__init__(f"http://127.0.0.1:{self.port}", "admin-secret")
@@ -42,7 +43,7 @@ class Serve(Api):
     def start(self, wait=True):
         with self.log_file.open("ab") as log:
             self.process = subprocess.Popen(
-                [*self.prefix, ALLOCATOR, "serve"],
+                [*self.prefix, *self.program, "serve"],
                 env=environment(**self.settings),
                 stdout=log,
                 stderr=log,
@@ -75,7 +76,7 @@ class Serve(Api):
 
     def command(self, *arguments):
         """Run `allocator` with this node's settings, as an operator on its machine would."""
-        command = [ALLOCATOR, *map(str, arguments)]
+        command = [*self.program, *map(str, arguments)]
         return subprocess.run(
             command, env=environment(**self.settings), capture_output=True, text=True, timeout=120
         )
