@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/$(VENV)/bin:$(PATH):$(CURDIR)/$(VENV)/redis/bin
 PYTEST := $(VENV)/bin/pytest -q -n 3 --dist loadfile
 # These need a browser, Node or promtool, or are slow.
 OUTER_TESTS := tests/ui tests/clients tests/deploy tests/docs tests/web/test_openapi.py \
-	tests/cli/test_backup.py tests/faults/test_machines.py
+	tests/cli/test_backup.py tests/faults/test_machines.py tests/upgrade
 
 .PHONY: run test test-outer lint bench redis
 
