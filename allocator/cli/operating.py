@@ -96,7 +96,9 @@ def restore(
     print(f"Restored {_experiments(len(taken.generations))}, as of {when}.")
     if kept:
         print(f"Kept this node's newer definitions of {_experiments(kept)}.")
-    print(f"Replay your events from {when} on: one with an event_id counts only once.")
+    print(
+        f"Replay your events with an event_id from {when} on: each counts once. Journals hold only the latest."
+    )
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -156,6 +158,7 @@ def _status_lines(found: dict[str, Any]) -> Iterator[str]:
     yield f"Journal  {figure('journal_backlog_bytes', 'bytes not yet in Redis')}"
     yield f"Stream   {figure('stream_bytes', 'bytes not yet archived')}"
     yield f"Inbox    {figure('inbox_events', 'events not yet counted')}"
+    yield f"Counter  {figure('counter_age_seconds', 's behind')}"
     yield f"Updater  {figure('updater_age_seconds', 's since its last pass')}"
     for node in found["nodes"]:
         which = " (this one)" * (node["id"] == found["node"])

@@ -1,4 +1,4 @@
-"""Where an enrolment is counted, and under which keys a unit's data lives."""
+"""Where an enrolment is counted, and where the ledger keeps it."""
 
 from enum import IntEnum
 from typing import NamedTuple, Self
@@ -40,13 +40,13 @@ class Book(NamedTuple):
 
 
 class Periods(NamedTuple):
-    """A phase cut into equal periods from its opening, so that each one's data can expire whole."""
+    """A phase cut into equal periods from its opening, in each of which units enrol afresh."""
 
     generation: str
     phase: int
     opened_at: int
     length: int  # 0 for a phase in one piece
-    kept: int  # after a period's end, for events that come late
+    kept: int  # in the ledger, after a period's end
 
     @classmethod
     def of(cls, definition: Definition, generation: str, phase: int, opened_at: int) -> Self:
@@ -55,18 +55,11 @@ class Periods(NamedTuple):
             return cls(generation, phase, opened_at, length, min(max(24 * length, _MINUTE), _WEEK))
         return cls(generation, phase, opened_at, 0, 0)
 
-    def for_requests(self, window: int) -> Self:
-        """Per-request draws store only their events, which go a week after the last window closes."""
-        return self._replace(length=_WEEK // 7, kept=window + _WEEK)
-
     def number(self, time: int) -> int:
         return max(time - self.opened_at, 0) // self.length if self.length else 0
 
     def end(self, number: int) -> int:
         return self.opened_at + (number + 1) * self.length if self.length else 0
-
-    def kept_books(self, now: int, closed_at: int | None) -> list[Book]:
-        return [self.book(n) for n in range(self.number(now - self.kept), self.number(closed_at or now) + 1)]
 
     def book(self, number: int) -> Book:
         return Book(self.generation, self.phase, number, self.length and self.end(number) + self.kept)

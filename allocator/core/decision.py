@@ -109,8 +109,8 @@ class LivePlan(Plan):
             threshold(end / 100) for end in (layer.range if layer else (0, 100))
         )
 
-        edited = experiment.reweighted and not self._per_request
-        moving = edited or (definition.strategy == "bandit" and not self._per_request)
+        moving = experiment.keeps_ledger
+        edited = moving and experiment.reweighted
         self._gate = threshold(experiment.gate)
         self._kept_gate = threshold(experiment.kept_gate) if moving else 0
         self._outside_unless_enrolled = outcomes.unenrolled("outside_traffic", needs=Needs.LOOKUP)

@@ -1,8 +1,9 @@
-"""An event as a pipeline sends it, checked and reduced to what counting needs."""
+"""An event as a pipeline sends it, checked and reduced to what the log keeps."""
 
 from datetime import datetime
 from typing import Any
 
+import msgspec
 from xxhash import xxh3_64_intdigest
 
 from allocator.core import limits
@@ -13,8 +14,22 @@ AHEAD = 5 * 60_000
 # As seconds this is the year 5138, and as milliseconds 1973.
 _MILLISECONDS_FROM = 1e11
 
-# Time in milliseconds, value, and the digests of user_id, anonymous_id and event_id, each 0 if absent.
-Checked = tuple[int, float, int, int, int]
+
+class Event(msgspec.Struct, array_like=True, gc=False):
+    """Stored: add fields only at the end, with defaults. A digest is the xxh3-64 of an id."""
+
+    event: str
+    timestamp: int
+    value: float | None
+    user_id: str | None
+    anonymous_id: str | None
+    event_id: str | None
+    user_digest: int | None  # from the assignment id, where there is no user_id
+    anonymous_digest: int | None
+    event_digest: int | None
+    assignment_id: str | None = None
+    draw_digest: int | None = None  # of an assignment id that names a per-request draw
+    generation: str | None = None  # of the one experiment that it may count in
 
 
 def event_name(event: Any) -> str:
@@ -35,21 +50,27 @@ def check_unknown_name(name: str) -> None:
         raise Invalid(f"event must be printable text of at most {limits.EVENT_NAME_CHARACTERS} characters.")
 
 
-def check(event: dict[str, Any], now: int) -> Checked:
+def check(name: str, event: dict[str, Any], now: int) -> Event:
     get = event.get
-    user, anonymous = _digest(get("user_id"), "user_id"), _digest(get("anonymous_id"), "anonymous_id")
+    user, anonymous, event_id = get("user_id"), get("anonymous_id"), get("event_id")
+    user_digest = anonymous_digest = event_digest = None
+    if user is not None:
+        user, user_digest = _id(user, "user_id")
+    if anonymous is not None:
+        anonymous, anonymous_digest = _id(anonymous, "anonymous_id")
     if not (user or anonymous or get("assignment_id")):
         for field in ("user_id", "anonymous_id"):
             if get(field) is not None:
                 id_bytes(event[field], field)
         raise Invalid("user_id, anonymous_id or assignment_id is required.")
     timestamp, value = get("timestamp"), get("value")
-    return (
-        now if timestamp is None else _time(timestamp, now),
-        0.0 if value is None else _value(value),
-        user,
-        anonymous,
-        _digest(get("event_id"), "event_id"),
+    timestamp = now if timestamp is None else _time(timestamp, now)
+    if value is not None:
+        _check_value(value)
+    if event_id is not None:
+        event_id, event_digest = _id(event_id, "event_id")
+    return Event(
+        name, timestamp, value, user, anonymous, event_id, user_digest, anonymous_digest, event_digest
     )
 
 
@@ -79,16 +100,16 @@ def _time(timestamp: object, now: int) -> int:
     return time
 
 
-def _value(value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float):
+def _check_value(value: object) -> None:
+    if type(value) is not float and type(value) is not int:
         raise Invalid(f"value must be a number, not {json_kind(value)}.")
     if not -limits.VALUE <= value <= limits.VALUE:
         raise Invalid("value must be finite and within ±1e9.")
-    return value
 
 
-def _digest(value: object, field: str) -> int:
-    """0 for a blank or a placeholder too: many programs send one where they have no value."""
-    if value is None or (text := id_text(value, field)) in PLACEHOLDERS:
-        return 0
-    return xxh3_64_intdigest(id_bytes(text, field))
+def _id(value: object, field: str) -> tuple[str, int] | tuple[None, None]:
+    """An id and its digest. A blank or a placeholder is no id: programs send one where they have none."""
+    text = value if type(value) is str else id_text(value, field)
+    if text in PLACEHOLDERS:
+        return None, None
+    return text, xxh3_64_intdigest(id_bytes(text, field))

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic import BaseModel, ConfigDict
 
 from allocator.core.cells import Periods
-from allocator.core.definition import Definition, Layer, Metric
+from allocator.core.definition import Definition, Layer
 from allocator.core.fields import seconds
 
 State = Literal["draft", "shadow", "running", "paused", "shipped", "stopped"]
@@ -120,6 +120,23 @@ class Experiment(Record):
         return [slot.key for slot in self.slots if listed and slot.key not in listed and not slot.removed_by]
 
     @property
+    def keeps_ledger(self) -> bool:
+        """Whether weights move, so that the hash alone cannot tell which variant a user was given."""
+        if self.definition.unit == "request":
+            return False
+        return self.reweighted or self.definition.strategy == "bandit"
+
+    @property
+    def needs_backfill(self) -> bool:
+        """Whether the ledger must be given the users who were enrolled before a first weight edit."""
+        return self.keeps_ledger and self.reweighted
+
+    @property
+    def relies_on_backfill(self) -> bool:
+        """Until that edit takes effect, the hash still gives each of them the variant that they had."""
+        return self.needs_backfill and not self.weights_pending and self.epoch.number > 1
+
+    @property
     def gate(self) -> float:
         """The share of users who enter. A ramp admits a control beside its treatments, by weight."""
         if self.definition.strategy != "ramp":
@@ -166,10 +183,11 @@ class Experiment(Record):
         phase = self.phases[name]
         return Periods.of(self.definition, self.generation, phase.id, phase.opened_at)
 
-    def metric_periods(self, name: PhaseName, metric: Metric) -> Periods:
-        """How one metric's per-unit state is kept."""
-        periods = self.periods(name)
-        return periods.for_requests(metric.window_ms) if self.definition.unit == "request" else periods
+    def covered_from(self, phase: PhaseName, metric: str, kept_since: int) -> int:
+        """A metric that is added late counts from the start, unless events were not being kept yet. It then
+        covers the units enrolled from the time returned."""
+        began_earlier = self.phases[phase].opened_at < kept_since
+        return kept_since if began_earlier and self.metrics_added_at.get(metric, 0) > kept_since else 0
 
     def slot_of(self, variant: str) -> int:
         return next(index for index, slot in enumerate(self.slots) if slot.key == variant)

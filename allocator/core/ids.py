@@ -1,8 +1,9 @@
-"""Unit ids, attribute values and assignment ids, spelt one way at every door."""
+"""Unit ids, attribute values and assignment ids, spelt one way in every interface."""
 
 import base64
 import hashlib
 import hmac
+import re
 import struct
 from typing import NamedTuple
 
@@ -57,16 +58,23 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 80 else text[:80] + "...")
 
 
-def digest_in(assignment_id: str) -> bytes | None:
-    """The user's digest, with which an ordinary assignment id ends."""
-    parts = assignment_id.split("-")
-    if len(parts) == 3 and len(parts[2]) == 16 and not parts[2].strip("0123456789abcdef"):
-        return bytes.fromhex(parts[2])
-    return None
+class AssignmentId(NamedTuple):
+    """What an ordinary assignment id says: it is `writer-serial-digest-generation`."""
+
+    digest: int  # of the user's id
+    generation: str | None  # an id in format 1 ends with the digest
+
+
+_ASSIGNMENT_ID = re.compile(r"[!-,.-~]{0,32}-[!-,.-~]{0,32}-([0-9a-f]{16})(?:-([0-9a-f]{16}))?")
+
+
+def assignment_in(assignment_id: str) -> AssignmentId | None:
+    match = _ASSIGNMENT_ID.fullmatch(assignment_id)
+    return AssignmentId(int(match[1], 16), match[2]) if match else None
 
 
 class Ticket(NamedTuple):
-    """The assignment id of a per-request draw. It carries its own enrolment, so that Redis need not."""
+    """The assignment id of a per-request draw. It is signed, so that a forged one can be refused."""
 
     generation: bytes
     phase: int

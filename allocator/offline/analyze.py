@@ -6,11 +6,14 @@ from typing import Literal
 
 import numpy as np
 
+from allocator.core.cells import Group
 from allocator.core.errors import Invalid
+from allocator.counting.cells import count_cells
 from allocator.offline.rows import Source, kept, kept_labels, usable_rows
 from allocator.offline.table_cells import Codes, Labels, identities, labels, numbers, refuse_cells
 from allocator.offline.tables import Column, Table, open_table, release_memory
 from allocator.offline.variants import control_first, natural, one_spelling, shares
+from allocator.stats.counts import EVERY_METRIC, Axis, spread
 from allocator.stats.report import report
 from allocator.stats.results import Report
 from allocator.stats.simulate import check_alpha
@@ -85,15 +88,19 @@ class _Rows:
             self.reasons and Labels(self.reasons.names, self.reasons.codes[which]),
         )
 
-    def add_up(self, values: Floats | Bools | None) -> Floats:
-        """[epoch, variant]"""
-        count, epochs = len(self.variants.names), int(self.epochs.max(initial=0)) + 1
-        cells = self.epochs * count + self.variants.codes
-        return np.bincount(cells, values, epochs * count).reshape(epochs, count).astype(float)
-
     def cells(self) -> Cells:
-        sums = {name: Sums(*map(self.add_up, (v != 0, v, v * v))) for name, v in self.values.items()}
-        return Cells(self.add_up(None), sums)
+        counts = count_cells(self.variants.codes, self.epochs, list(self.values.values()))
+        shape = int(self.epochs.max(initial=0)) + 1, len(self.variants.names)
+
+        def table(axis: Axis, metric: int, column: str) -> Floats:
+            by_epoch: Floats = spread(counts.on(axis, metric), column, *shape)[Group.COMPARED]
+            return by_epoch
+
+        sums = {
+            name: Sums(*(table(Axis.TOTALS, metric, column) for column in ("units", "total", "squares")))
+            for metric, name in enumerate(self.values)
+        }
+        return Cells(table(Axis.USERS, EVERY_METRIC, "units"), sums)
 
 
 def analyze(source: Source, request: Request) -> Report:
@@ -138,12 +145,11 @@ def _from_counts(source: Source, table: Table, request: Request, notes: list[str
     keep = usable_rows(source, columns, codes, {request.conversions: counts[request.conversions]}, notes)
 
     rows = _placed(request, keys, keep, notes, export=False)
-    if rows.add_up(None).max() > 1:
+    added = replace(rows, values={name: kept(values, keep) for name, values in counts.items()}).cells()
+    if added.users.max() > 1:
         hint = "" if request.epoch else "; if the split changed between them, name their period with --epoch"
         notes.append(f"Rows of the same variant were added together{hint}.")
-    users, conversions = (
-        rows.add_up(kept(counts[name], keep)) for name in (request.users, request.conversions)
-    )
+    users, conversions = (added.metrics[name].total for name in (request.users, request.conversions))
     cells = Cells(users, {request.conversions: Sums(conversions, conversions, conversions)})
     return Evidence(tuple(rows.variants.names), (request.metric(request.conversions, True),), cells)
 

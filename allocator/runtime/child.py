@@ -34,6 +34,11 @@ async def _run(role: str, lifeline: int, listener: int | None) -> None:
         from allocator.runtime.drainer_process import run_drainer
 
         await run_drainer(settings, stop)
+    elif role == "counter":
+        os.nice(_NICENESS)
+        from allocator.runtime.counter_process import run_counter
+
+        await run_counter(settings, stop)
     else:
         from allocator.runtime.updater_process import run_updater
 

@@ -1,4 +1,4 @@
-"""The drainer's process: all that moves a node's answers, events and pauses into Redis."""
+"""The drainer's process: all that moves a node's journals and pauses into Redis."""
 
 import asyncio
 import logging
@@ -9,16 +9,13 @@ from contextlib import suppress
 from allocator.core.errors import Unavailable
 from allocator.service import clock
 from allocator.service.control.keeper import SnapshotKeeper, forward_pauses
-from allocator.service.events.folder import Folder
 from allocator.service.log.drainer import Drainer
 from allocator.service.node import Node, alongside
 from allocator.service.settings import Settings
 from allocator.store.disk.datadir import DataDir, flush
-from allocator.store.disk.journal import SUFFIX
+from allocator.store.disk.journal import ANSWERS_SUFFIX
 from allocator.store.redis.client import StoreLost
-from allocator.store.redis.recent import Recent
 
-_REJOIN_SECONDS = 1.0
 _log = logging.getLogger(__name__)
 
 
@@ -29,7 +26,6 @@ async def run_drainer(settings: Settings, stop: asyncio.Event) -> None:
     async with node.running():
         async with alongside(
             clock.repeat("Draining the journal", chores.drain, 0.1),
-            clock.repeat("Counting events", chores.count, 0.1),
             clock.repeat("Flushing to disk", chores.flush, 1),
             clock.repeat("Recording local pauses", lambda: forward_pauses(node), 0.2),
         ):
@@ -47,38 +43,22 @@ async def run_drainer(settings: Settings, stop: asyncio.Event) -> None:
 class _Chores:
     def __init__(self, node: Node) -> None:
         self.drainer = Drainer(node)
-        self._folder = Folder(node, self.drainer.recent)
         self._node = node
         self._last_batch = 0
         self._drained_at = 0.0
-        self._count_from = 0.0
 
     async def drain(self) -> None:
         with suppress(Unavailable):
             await self._notice_rollback()
-        try:
-            await self.drainer.step()
-        except Unavailable:
-            self._forget_recent()
-            raise
+        await self.drainer.step()
         self._drained_at = time.monotonic()
-
-    async def count(self) -> bool:
-        """An event that finds no metric or enrolment is dropped, so it is judged on fresh knowledge only."""
-        try:
-            await self._node.snapshot.refresh()
-        except Unavailable:
-            # Other nodes that answered during the outage need a moment to say that they are there.
-            self._count_from = time.monotonic() + _REJOIN_SECONDS
-            raise
-        return time.monotonic() >= self._count_from and await self._folder.step()
 
     async def flush(self) -> None:
         """Whatever holds the only copy. Doing it here leaves Redis and the workers free of the wait."""
         data = self._node.data
         paths = [] if self._node.settings.redis_url else list(data.redis.glob("appendonlydir/*.incr.aof"))
         if time.monotonic() - self._drained_at > 0.5:
-            paths += [*data.journal.glob(f"*{SUFFIX}"), data.journal]
+            paths += [*data.journal.glob(f"*{ANSWERS_SUFFIX}"), data.journal]
         await asyncio.to_thread(flush, paths)
 
     async def _notice_rollback(self) -> None:
@@ -88,14 +68,6 @@ class _Chores:
             self._last_batch = 0  # that has an alarm of its own
             raise
         if last < self._last_batch:
-            _log.error(
-                "Redis has lost recent writes. Answers come back from the journal; replay recent events."
-            )
+            _log.error("Redis has lost recent writes. What the journals still hold comes back from them.")
             self._node.meter.count("rollbacks")
-            self._forget_recent()
         self._last_batch = last
-
-    def _forget_recent(self) -> None:
-        """Redis may give those batches' numbers to another node's batches, which hold other users."""
-        self.drainer.recent = Recent()
-        self._folder = Folder(self._node, self.drainer.recent)

@@ -1,4 +1,4 @@
-"""`allocator serve`: one node, with its workers, back office, drainer, updater and, if need be, Redis."""
+"""`allocator serve`: one node's workers, back office, drainer, counter, updater and, if need be, Redis."""
 
 import http.client
 import ipaddress
@@ -166,6 +166,7 @@ def _stages(
         [child("worker", listener) for _ in range(workers)],
         [
             child("updater"),
+            child("counter"),
             *(child("backoffice", backoffice) for _ in range(-(-workers // _WORKERS_PER_BACKOFFICE))),
         ],
         [child("drainer")],

@@ -13,10 +13,10 @@ from allocator.store.disk.datadir import DataDir
 from allocator.store.disk.meters import Meter
 from allocator.store.redis.catalog import Catalog
 from allocator.store.redis.client import Client
-from allocator.store.redis.inbox import Inbox
 from allocator.store.redis.ledger import Ledger
 from allocator.store.redis.presence import Member, Presence
 from allocator.store.redis.stream import Stream
+from allocator.store.redis.sums import Sums
 
 ALIVE_SECONDS = 2.0  # a node or process that has been silent for longer is not waited for
 _TICK_SECONDS = 0.2
@@ -31,7 +31,7 @@ class Node:
         self.catalog = Catalog(self.client)
         self.presence = Presence(self.client)
         self.ledger = Ledger(self.client)
-        self.inbox = Inbox(self.client)
+        self.sums = Sums(self.client)
         self.stream = Stream(self.client)
         self.meter = Meter(self.data.run)
         self.snapshot = Snapshot(self.client, self.data, on_change)

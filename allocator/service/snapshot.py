@@ -15,7 +15,8 @@ from allocator.core.experiment import Experiment
 from allocator.core.ids import quoted
 from allocator.service import clock
 from allocator.service.recovery.reinstate import Occasion, reinstate
-from allocator.store.disk.datadir import DataDir, newer_format
+from allocator.store.disk.datadir import DataDir
+from allocator.store.formats import FORMAT, newer_format
 from allocator.store.redis import identity
 from allocator.store.redis.catalog import Catalog, Listing, Stored
 from allocator.store.redis.client import Client, StoreLost
@@ -41,7 +42,7 @@ class Snapshot:
         self._data = data
         self._catalog = Catalog(client)
         self._followers = Presence(client).followers
-        self._name = secrets.token_hex(6)
+        self._name = f"{FORMAT}:{secrets.token_hex(6)}"
         self._on_change = on_change
         self._token = ""
         self._pauses = data.pauses()

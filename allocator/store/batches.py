@@ -1,22 +1,30 @@
-"""A stretch of one journal, by columns: the unit in which answers travel through the log's stream."""
+"""Batches of facts, as they travel through the journal and the log's stream."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
-from typing import Self
+from typing import Any, Literal, Protocol, Self
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 from xxhash import xxh3_64_digest
 
+from allocator.core.events import Event
+from allocator.core.experiment import Experiment
 from allocator.core.outcome import Entry
 from allocator.store.disk.journal import Frame
-from allocator.store.redis.ledger import ENROLMENT, NO_CELL, Rows
+
+# `carried` is what an upgrade took over from format 1, which had kept totals and not the events behind them.
+Kind = Literal["assignments", "carried", "events", "definitions", "epochs"]
 
 _FRAME = np.dtype([("time", "<i8"), ("serial", "<i8"), ("answers", "<u4")])
 _decode_entry = msgspec.msgpack.Decoder(Entry).decode
+_decode_frame = msgspec.msgpack.Decoder(Frame).decode
 
 
 class Answers(msgspec.Struct, array_like=True):
+    """A stretch of one journal, by columns."""
+
     writer: str
     entries: list[Entry]
     frames: bytes
@@ -24,10 +32,11 @@ class Answers(msgspec.Struct, array_like=True):
     lengths: bytes  # of each user id
     users: bytes
     tickets: dict[int, str]
+    ids_name_generation: bool = False
 
     @classmethod
-    def of(cls, writer: str, frames: Sequence[Frame]) -> tuple[Self, Rows]:
-        """The batch, and its users' digests."""
+    def of(cls, writer: str, bodies: Sequence[bytes]) -> Self:
+        frames = [_decode_frame(body) for body in bodies]
         records = list(chain.from_iterable(frame.records for frame in frames))
         users = list(chain.from_iterable(frame.users for frame in frames))
         places = {record: place for place, record in enumerate(dict.fromkeys(records))}
@@ -36,7 +45,7 @@ class Answers(msgspec.Struct, array_like=True):
             if frame.tickets:
                 tickets.update({before + at: ticket for at, ticket in frame.tickets.items()})
             before += len(frame.users)
-        batch = cls(
+        return cls(
             writer=writer,
             entries=[_decode_entry(record) for record in places],
             frames=np.array(
@@ -46,38 +55,99 @@ class Answers(msgspec.Struct, array_like=True):
             lengths=np.fromiter(map(len, users), "<u2", len(users)).tobytes(),
             users=b"".join(users),
             tickets=tickets,
+            ids_name_generation=frames[0].ids_name_generation,
         )
-        return batch, digests_of(users)
 
-    def places(self) -> Rows:
+    def places(self) -> NDArray[np.uint16]:
         return np.frombuffer(self.codes, "<u2")
 
-    def times(self) -> Rows:
+    def times(self) -> NDArray[np.int64]:
         frames = np.frombuffer(self.frames, _FRAME)
         return np.repeat(frames["time"], frames["answers"])
 
-    def serials(self) -> Rows:
+    def serials(self) -> NDArray[np.int64]:
         frames = np.frombuffer(self.frames, _FRAME)
         answers = frames["answers"].astype(np.int64)
-        serials: Rows = np.repeat(frames["serial"] - (np.cumsum(answers) - answers), answers)
-        return serials + np.arange(len(serials))
+        firsts = np.repeat(frames["serial"] - (np.cumsum(answers) - answers), answers)
+        serials: NDArray[np.int64] = firsts + np.arange(len(firsts))
+        return serials
 
-    def enrolments(self, digests: Rows) -> Iterator[tuple[Entry, Rows]]:
-        """Each entry that enrols, with its answers as the ledger takes them."""
-        places, times = self.places(), self.times()
-        rows = np.empty(len(places), ENROLMENT)
-        rows["digest"], rows["time_high"], rows["time_low"] = digests, times >> 32, times & 0xFFFFFFFF
-        rows["cell"] = np.array([entry.cell or NO_CELL for entry in self.entries], "V5")[places]
-        # In order of shard, a call opens few tables. As plain bytes, rows move whole, not field by field.
-        rows = rows.view(f"V{ENROLMENT.itemsize}")[
-            np.argsort(places.astype(np.uint64) * 16 + digests % 16, kind="stable")
-        ].view(ENROLMENT)
-        start = 0
-        for entry, count in zip(self.entries, np.bincount(places).tolist(), strict=True):
-            if entry.enrolled:
-                yield entry, rows[start : start + count]
-            start += count
+    def digests(self) -> NDArray[np.uint64]:
+        """Of each answer's user."""
+        ends = np.cumsum(np.frombuffer(self.lengths, "<u2")).tolist()
+        users = self.users
+        return digests_of([users[start:end] for start, end in zip([0, *ends], ends, strict=False)])
 
 
-def digests_of(users: Sequence[bytes]) -> Rows:
-    return np.frombuffer(b"".join(map(xxh3_64_digest, users)), ">u8")
+class Events(msgspec.Struct, array_like=True):
+    """A frame of a journal, too."""
+
+    received_at: int
+    events: Sequence[Event]
+
+
+class DefinitionRow(msgspec.Struct):
+    timestamp: int
+    experiment: str
+    generation: str
+    version: int
+    state: str  # or `deleted`
+    document: str  # the stored experiment as JSON, without its secret
+    change: str | None  # its entry in the history, as JSON
+
+
+class EpochRow(msgspec.Struct):
+    timestamp: int
+    experiment: str
+    generation: str
+    epoch: int
+    variants: list[str]
+    weights: list[float]
+    drawn: list[int]
+
+
+class Weighted(Protocol):
+    @property
+    def number(self) -> int: ...
+    @property
+    def opened_at(self) -> int: ...
+    @property
+    def weights(self) -> list[float]: ...
+    @property
+    def drawn(self) -> list[int]: ...
+
+
+def definition_batch(
+    experiment: Experiment, now: int, change: dict[str, Any] | None, deleted: bool = False
+) -> bytes:
+    row = DefinitionRow(
+        timestamp=now,
+        experiment=experiment.key,
+        generation=experiment.generation,
+        version=experiment.version,
+        state="deleted" if deleted else experiment.state,
+        document=experiment.model_dump_json(exclude={"secret"}),
+        change=msgspec.json.encode(change).decode() if change else None,
+    )
+    return msgspec.msgpack.encode([row])
+
+
+def epochs_batch(experiment: Experiment, epochs: Iterable[Weighted]) -> bytes:
+    variants = [slot.key for slot in experiment.slots]
+    rows = [
+        EpochRow(
+            timestamp=epoch.opened_at,
+            experiment=experiment.key,
+            generation=experiment.generation,
+            epoch=epoch.number,
+            variants=variants[: len(epoch.weights)],
+            weights=epoch.weights,
+            drawn=epoch.drawn,
+        )
+        for epoch in epochs
+    ]
+    return msgspec.msgpack.encode(rows)
+
+
+def digests_of(ids: Iterable[bytes]) -> NDArray[np.uint64]:
+    return np.frombuffer(b"".join(map(xxh3_64_digest, ids)), ">u8").astype(np.uint64)

@@ -1,13 +1,14 @@
 """The application that a worker runs: the calls that are quick to answer."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI
 
 from allocator.service.assign.assigner import Assigner
+from allocator.service.events.ingest import Ingester
 from allocator.service.node import Node
 from allocator.service.settings import Settings
 from allocator.service.tokens import Tokens
@@ -21,9 +22,10 @@ def front_app(settings: Settings, more_state: Callable[[Node], dict[str, Any]] =
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
         node = Node(settings)
-        assigner = Assigner(node)
+        assigner, ingester = Assigner(node), Ingester(node)
         async with node.running(), assigner.running():
-            yield {"context": Context(node, Tokens(settings), assigner), **more_state(node)}
+            with closing(ingester):
+                yield {"context": Context(node, Tokens(settings), assigner, ingester), **more_state(node)}
 
     app = FastAPI(
         title="allocator",

@@ -15,7 +15,7 @@ from allocator.core.experiment import Epoch
 from allocator.core.outcome import Needs, Outcome
 from allocator.service.assign.recorder import Recorder, Reply
 from allocator.service.node import Node
-from allocator.store.redis.ledger import NO_CELL, REFUSED
+from allocator.store.redis.ledger import NO_CELL, REFUSED, Offers
 
 # The deadline comes in two parts. Had this process itself been held up for all of the first, the second
 # lets it read a reply that has long since come.
@@ -124,7 +124,10 @@ class Claims:
         by_plan: defaultdict[Plan, list[Question]] = defaultdict(list)
         for question in questions:
             by_plan[question[0]].append(question)
-        offers = [(plan.book, b"".join(map(_offer, some))) for plan, some in by_plan.items()]
+        offers = [
+            Offers(plan.book, plan.experiment.relies_on_backfill, b"".join(map(_offer, some)))
+            for plan, some in by_plan.items()
+        ]
         cells = await self._node.ledger.claim(number, offers)
 
         answers, unsettled, at = [], [], 0

@@ -66,11 +66,14 @@ class Recorder:
         outcomes, _, users, _ = zip(*waiting, strict=True)
         records = [outcome.record for outcome in outcomes]
         tickets = {at: _ticket(outcome, now) for at, outcome in enumerate(outcomes) if outcome.secret}
-        self._journal.append(Frame(now, serial, records, users, tickets))
+        self._journal.append(Frame(now, serial, records, users, tickets, ids_name_generation=True))
         self._served.update(records)
         for at, (outcome, user, encoded, reply) in enumerate(waiting):
-            name = tickets[at] if outcome.secret else f"{writer}-{serial + at}-{xxh3_64_hexdigest(encoded)}"
-            reply(outcome, user, name)
+            if outcome.secret:
+                reply(outcome, user, tickets[at])
+            else:
+                digest = xxh3_64_hexdigest(encoded)
+                reply(outcome, user, f"{writer}-{serial + at}-{digest}-{outcome.entry.generation}")
 
     def _tick(self) -> None:
         self._journal.retry()

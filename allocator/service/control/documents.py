@@ -136,7 +136,7 @@ def _allocation(experiment: Experiment, notes: Notes) -> Allocation:
         stepped_down=experiment.stepped_down,
         next_stage=experiment.next_stage,
         waiting_for=_waiting_for(experiment, notes),
-        health_needs=notes.waiting_for if experiment.next_stage and notes.timeline else None,
+        health_needs=notes.waiting_for if experiment.next_stage and notes.looked_at else None,
         alarms=raised_alarms(notes),
         paused_because=experiment.paused_because if experiment.state == "paused" else None,
         shipped=Shipped(experiment.slots[shipment.slot].key, shipment.holdback) if shipment else None,

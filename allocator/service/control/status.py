@@ -14,9 +14,11 @@ from allocator.stats.plain import Time
 from allocator.store.disk.meters import read_meters
 from allocator.store.disk.segments import list_segments
 from allocator.store.redis.client import StoreLost
+from allocator.store.redis.tallies import read_refused, read_tallies
 
 _PATIENCE_SECONDS = 1.0
 _UPDATER_LATE_SECONDS = 15
+_COUNTER_LATE_SECONDS = 30
 EVENT_OUTCOMES = ("accepted", "matched", "unmatched", "duplicate", "ignored", "rejected")
 
 
@@ -42,6 +44,8 @@ class Status:
     """A sentence each."""
     nodes: list[NodeStatus] = field(default_factory=list)
     updater_age_seconds: float | None = None
+    counter_age_seconds: float | None = None
+    """How old the sums behind the reports are."""
     journal_backlog_bytes: float = 0
     journal_spilling: bool = False
     """The journal is in shared memory, for the disk takes no writes."""
@@ -49,6 +53,7 @@ class Status:
     """Experiments paused on this node while Redis could not be told."""
     stream_bytes: int | None = None
     inbox_events: int | None = None
+    """Events that wait to be counted, or for an enrolment."""
     alarms: dict[str, list[Alarm]] = field(default_factory=dict)
     """By experiment."""
 
@@ -119,11 +124,23 @@ async def _with_presence(node: Node, found: Status) -> Status:
 
 
 async def _with_backlogs_and_alarms(node: Node, found: Status) -> Status:
-    backlog, stream = await node.inbox.backlog(), await node.stream.state()
+    log, counter = await node.stream.state(), await node.sums.counter()
     notes = await open_phase_notes(node, node.snapshot.experiments())
-    alarms = {key: raised_alarms(some) for key, some in notes.items() if some.alarms}
+    progress, problems = counter.progress, list(found.problems)
+    age = max(clock.now() - progress.as_of, 0) / 1000 if progress.as_of else None
+    if not log.is_open:
+        problems.append("The stored data is being upgraded: events and reports wait for that.")
+    elif counter.failure:
+        problems.append(counter.failure)
+    elif age and age > _COUNTER_LATE_SECONDS:
+        problems.append(f"Counting is {age:,.0f} s behind: reports are as old, and bandits and ramps wait.")
     return replace(
-        found, stream_bytes=stream.bytes, inbox_events=backlog.fresh + backlog.parked, alarms=alarms
+        found,
+        problems=problems,
+        counter_age_seconds=age,
+        stream_bytes=log.bytes,
+        inbox_events=max(log.events - progress.settled_events, 0),
+        alarms={key: raised_alarms(some) for key, some in notes.items() if some.alarms},
     )
 
 
@@ -160,8 +177,8 @@ def _with_disk(node: Node, found: Status) -> Status:
 
 async def event_health(node: Node) -> EventHealth:
     hour = clock.now() // 3_600_000
-    hours = await node.inbox.tallies(range(hour - 23, hour + 1))
-    refused = [RefusedEvent(**note) for note in await node.inbox.refused()]
+    hours = await read_tallies(node.client, range(hour - 23, hour + 1))
+    refused = [RefusedEvent(**note) for note in await read_refused(node.client)]
     return EventHealth(recent=_summed(hours[-2:]), day=_summed(hours), refused=refused)
 
 

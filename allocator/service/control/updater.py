@@ -9,6 +9,7 @@ import secrets
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import compress
 
 from allocator.core import editing
 from allocator.core.errors import Refusal, Unavailable
@@ -18,25 +19,25 @@ from allocator.service import clock
 from allocator.service.control import steering
 from allocator.service.control.admin import Admin
 from allocator.service.node import Node
-from allocator.service.results.evidence import WeightHistory, evidence_of, extended, thinned
+from allocator.service.results.evidence import WeightHistory, evidence_of
+from allocator.stats.counts import Counts
 from allocator.stats.health import health
 from allocator.store.redis.catalog import Stored
-from allocator.store.redis.counts import Counts, read_counts, read_stamps
 from allocator.store.redis.notes import Notes, read_notes, write_notes
+from allocator.store.redis.sums import PhaseId
 
 FORGET_NODE_SECONDS = 15 * 60
 _LEASE_SECONDS = 3.0
 _LONGEST_REST_MS = 4_000
 _AT_ONCE = 50
+_STALE_MS = 30_000
 _log = logging.getLogger(__name__)
-
-PhaseId = tuple[str, int]
 
 
 @dataclass
 class _Watch:
     notes: Notes
-    seen: tuple[str, int] = ("", -1)  # the experiment's token and the sums' stamp
+    seen: tuple[str, bytes | None] | None = None  # the experiment's token and the sums' version
     rest_until: int = 0  # an experiment that is costly to look at is looked at less often
     wake_at: int = 0  # when time alone calls for another look; never, if 0
     bandit_at: int = 0
@@ -49,7 +50,8 @@ class Updater:
         self._name = secrets.token_hex(6)
         self._weights = WeightHistory(node.catalog)
         self._watches: dict[PhaseId, _Watch] = {}
-        self._pending_obeyed_at: dict[str, int] = {}
+        self._versions: dict[PhaseId, bytes | None] = {}
+        self._versions_of = ""  # the counter's own, when those were read
         self._leading_since: float | None = None
 
     async def step(self) -> None:
@@ -72,6 +74,9 @@ class Updater:
 
     async def look_at_all(self) -> None:
         node = self._node
+        log, progress = await node.stream.state(), (await node.sums.counter()).progress
+        if not progress.version:
+            return
         watched = {
             (stored.experiment.generation, stored.experiment.phases[name].id): (stored, name)
             for stored in node.snapshot.stored.values()
@@ -82,81 +87,74 @@ class Updater:
         self._watches = {phase: self._watches[phase] for phase in watched}
         self._weights.keep_only({generation for generation, _ in watched})
 
-        stamps, now = await read_stamps(node.client, list(watched)), clock.now()
+        if new or progress.version != self._versions_of:
+            self._versions = dict(zip(watched, await node.sums.versions(list(watched)), strict=True))
+            self._versions_of = progress.version
+        now = clock.now()
         due = [
             phase
-            for (phase, watch), stamp in zip(self._watches.items(), stamps, strict=True)
+            for phase, watch in self._watches.items()
             if now >= watch.rest_until
-            and (watch.seen != (watched[phase][0].token, stamp) or 0 < watch.wake_at <= now)
+            and (watch.seen != (watched[phase][0].token, self._versions[phase]) or 0 < watch.wake_at <= now)
         ]
         for start in range(0, len(due), _AT_ONCE):
             some = due[start : start + _AT_ONCE]
             before = [self._watches[phase].notes for phase in some]
-            counts = await read_counts(node.client, some)
-            await asyncio.gather(
-                *(
-                    self._look(*watched[phase], self._watches[phase], one)
-                    for phase, one in zip(some, counts, strict=True)
-                )
-            )
+            for phase in some:
+                (stored, name), watch = watched[phase], self._watches[phase]
+                counts = await node.sums.read(phase)
+                is_done = await self._look(stored, name, watch, counts, log.upgraded_at, progress.as_of)
+                watch.seen = (stored.token, self._versions[phase]) if is_done else None
             after = {phase: self._watches[phase].notes for phase in some}
             await write_notes(
                 node.client, {p: after[p] for p, old in zip(some, before, strict=True) if after[p] != old}
             )
             await self._lead()
 
-    async def _look(self, stored: Stored, name: PhaseName, watch: _Watch, counts: Counts) -> None:
+    async def _look(
+        self, stored: Stored, name: PhaseName, watch: _Watch, counts: Counts, kept_since: int, as_of: int
+    ) -> bool:
+        """Whether nothing is left to do until the experiment or its sums change."""
         experiment = stored.experiment
         weights = await self._weights.of(experiment, name)
         began, now = time.process_time(), clock.now()
+        # Harm that was seen stays seen, but nothing else is decided on sums that may miss some.
+        is_fresh = now - as_of < _STALE_MS and counts.metrics == len(experiment.definition.metrics)
+        every = 1000 * seconds(experiment.definition.bandit.update_every)
         try:
-            evidence = evidence_of(experiment, name, counts, weights, watch.notes.timeline, now)
+            evidence = evidence_of(experiment, name, counts, weights, kept_since, as_of)
             found = health(evidence)
-            change = (
-                steering.guard(experiment, found, now)
-                or steering.close_plan(experiment, evidence, now)
-                or steering.step_ramp(experiment, found, now)
-            )
-            every = 1000 * seconds(experiment.definition.bandit.update_every)
-            if evidence.bandit and not change and now >= watch.bandit_at + every:
-                change, watch.bandit_at = steering.update_bandit(experiment, evidence, now), now
+            change = steering.guard(experiment, found, now)
+            if is_fresh and not change:
+                change = steering.close_plan(experiment, evidence, now)
+                change = change or steering.step_ramp(experiment, found, now)
+                if evidence.bandit and not change and now >= watch.bandit_at + every:
+                    change, watch.bandit_at = steering.update_bandit(experiment, evidence, now), now
         except Exception:
             # One experiment's trouble must not blind the guardrails of the rest.
             _log.exception("Cannot update %s.", experiment.key)
             watch.rest_until = now + _LONGEST_REST_MS
-            return
+            return False
         watch.notes = Notes(
-            timeline=thinned(extended(watch.notes.timeline, evidence.cells.users.sum(axis=0), now), now),
             waiting_for=steering.waiting_for(experiment, found),
             alarms=["sample_ratio"] * found.srm_alarm + ["guardrail"] * bool(found.harmed),
+            looked_at=True,
         )
         hold_ends_at = experiment.hold_ends_at or now
         watch.wake_at = watch.bandit_at + every if evidence.bandit else hold_ends_at * (hold_ends_at > now)
         watch.rest_until = now + min(round(50_000 * (time.process_time() - began)), _LONGEST_REST_MS)
-        watch.seen = ("", -1)
-        if change is None or await self._save(stored, change):
-            watch.seen = (stored.token, counts.stamp)
+        is_saved = change is None or await self._save(stored, change)
+        return is_saved and is_fresh
 
     async def _apply_pending_weights(self) -> None:
-        """The second step of a first weight edit: once every worker consults the ledger, and all that they
-        answered before is in it."""
+        """The second step of a first weight edit, once the counter has put everyone in the ledger."""
         node = self._node
         pending = [stored for stored in node.snapshot.stored.values() if stored.experiment.weights_pending]
-        known = self._pending_obeyed_at
-        self._pending_obeyed_at = {
-            g: known[g] for one in pending if (g := one.experiment.generation) in known
-        }
-        if not pending:
-            return
-        if await node.obeyed(node.snapshot.revision):
-            for stored in pending:
-                self._pending_obeyed_at.setdefault(stored.experiment.generation, clock.now())
-        drained = min((member.value for member in (await node.presence.nodes.members()).values()), default=0)
-        for stored in pending:
-            # The second's margin is for clocks that differ, and for a worker that was just reconnecting.
-            if drained > self._pending_obeyed_at.get(stored.experiment.generation, drained) + 1_000:
-                await self._save(stored, _weights_applied(stored.experiment))
-        await node.snapshot.refresh()
+        ready = await node.ledger.backfilled([stored.experiment.generation for stored in pending])
+        for stored in compress(pending, ready):
+            await self._save(stored, _weights_applied(stored.experiment))
+        if any(ready):
+            await node.snapshot.refresh()
 
     async def _save(self, stored: Stored, change: Change) -> bool:
         try:

@@ -1,18 +1,27 @@
-"""Draining this node's journals into the ledger and the log, whether their writers are alive or dead."""
+"""Draining this node's journals into the log and the ledger, whether their writers are alive or dead."""
 
 import logging
 import shutil
 import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
 
 from allocator.core.experiment import Experiment
 from allocator.service import clock
 from allocator.service.node import Node
-from allocator.store.batches import Answers
+from allocator.store.batches import Answers, Events
+from allocator.store.disk.event_journal import Place
 from allocator.store.disk.meters import read_gauges
 from allocator.store.disk.segments import Segment, list_segments, read_stretch
-from allocator.store.redis.recent import Recent
+from allocator.store.formats import upgrading
+from allocator.store.redis.ledger import NO_CELL, Enrolments
+from allocator.store.redis.stream import LogState, Tallies
 
-# A failover can take back what Redis acknowledged. A drained segment stays this long, to be drained again.
+# A failover can take back what Redis acknowledged, even that it was archived. A segment stays at least this
+# long, to be drained again.
 _KEPT_SECONDS = 60
 _MOST_LAG_MS = 800
 _PAUSE_SECONDS = 0.0005
@@ -20,19 +29,24 @@ _SPARE_DISK_BYTES = 256 << 20
 _log = logging.getLogger(__name__)
 
 
-def _generations(experiments: list[Experiment]) -> frozenset[str]:
-    return frozenset(experiment.generation for experiment in experiments)
+class _Drained(NamedTuple):
+    at: float
+    batch: int  # the log's last, by then
+
+
+def _keeping_ledgers(experiments: list[Experiment]) -> dict[str, bool]:
+    return {experiment.generation: experiment.keeps_ledger for experiment in experiments}
 
 
 class Drainer:
     def __init__(self, node: Node) -> None:
-        self.recent = Recent()
         self._node = node
         self._name = node.data.node_id()
         self._offsets: dict[str, int] = {}
-        self._drained_at: dict[str, float] = {}
+        self._drained: dict[str, _Drained] = {}
         self._drained_until = 0
         self._beaten_at = 0.0
+        self._is_open = False
         node.ledger.between_calls = self._give_way
 
     async def step(self) -> None:
@@ -41,6 +55,10 @@ class Drainer:
         segments = list_segments(self._node.data.journal)
         self._measure(segments)
         self._node.snapshot.check_ready()
+        # An upgrade reads the ledger, which must not change meanwhile.
+        self._is_open = self._is_open or (await self._node.stream.state()).is_open
+        if not self._is_open:
+            raise upgrading()
         # Redis is asked every time, for after a failover it may hold less than it did.
         names = [segment.name for segment in segments]
         self._offsets = dict(zip(names, await self._node.stream.offsets(names), strict=True))
@@ -50,7 +68,9 @@ class Drainer:
             self._drained_until = began
         await self._beat()
         self._measure(segments)
-        await self._delete_drained(segments)
+        drained = [one for one in segments if one.finished and self._offsets[one.name] >= one.size]
+        if drained:
+            await self._delete(drained, sum(one.size for one in segments), await self._node.stream.state())
 
     async def leave(self) -> None:
         """Drain what is left. Once nothing more can come, the other nodes need not wait for this one."""
@@ -60,40 +80,49 @@ class Drainer:
             await self._node.presence.nodes.remove(self._name)
 
     async def _drain(self, segment: Segment) -> None:
-        node = self._node
         while (start := self._offsets[segment.name]) < segment.size:
-            self._drained_at.pop(segment.name, None)
+            self._drained.pop(segment.name, None)
             if time.monotonic() - self._beaten_at > 0.5:
                 await self._beat()
             stretch = read_stretch(segment, start)
-            if stretch.end == start:
+            if not stretch.frames and not segment.finished:
                 return
-            batch, digests = Answers.of(segment.writer, stretch.frames)
-            self._give_way()
-            if not {entry.generation for entry in batch.entries} <= node.snapshot.view(_generations):
-                await node.snapshot.refresh()
-            # A deleted experiment's answers still go to the log, but must not bring its keys back.
-            existing = node.snapshot.view(_generations)
-            jobs = [
-                (entry, rows) for entry, rows in batch.enrolments(digests) if entry.generation in existing
-            ]
-            # Enrolling twice changes nothing, so it comes before the step that moves the offset.
-            await node.ledger.enrol((entry, rows) for entry, rows in jobs if not entry.per_request)
-            draws = [(entry, len(rows)) for entry, rows in jobs if entry.per_request]
-            self._offsets[segment.name], number = await node.stream.append(
-                segment.name, range(start, stretch.end), batch, draws, node.settings.stream_limit
-            )
-            if number:
-                self.recent.add(number, digests)
+            place = Place(segment.name, start, stretch.end)
+            if segment.holds_events:
+                self._offsets[segment.name] = await self._append_events(place, stretch.frames)
+            else:
+                self._offsets[segment.name] = await self._append_answers(place, segment, stretch.frames)
             self._give_way()
             if stretch.damaged:
                 _log.warning(
                     "Passed over %d torn or damaged records in %s.", stretch.damaged, segment.path.name
                 )
-                node.meter.count("journal_damaged_records", by=stretch.damaged)
+                self._node.meter.count("journal_damaged_records", by=stretch.damaged)
+
+    async def _append_answers(self, place: Place, segment: Segment, frames: list[bytes]) -> int:
+        node, batches = self._node, []
+        if frames:
+            answers = Answers.of(segment.writer, frames)
+            self._give_way()
+            known = node.snapshot.view(_keeping_ledgers)
+            if any(entry.generation not in known for entry in answers.entries):
+                await node.snapshot.refresh()
+            # Enrolling twice changes nothing, so it comes before the step that moves the offset.
+            await node.ledger.enrol(list(_enrolments(answers, node.snapshot.view(_keeping_ledgers))))
+            batches.append(msgspec.msgpack.encode(answers))
+        limit = node.settings.stream_limit
+        return (await node.stream.append(place, "assignments", batches, limit, Tallies())).unless_full()
+
+    async def _append_events(self, place: Place, frames: list[bytes]) -> int:
+        """Their worker appended them itself, so Redis lacks them only if it has lost writes."""
+        node = self._node
+        tallies = Tallies(sum(len(msgspec.msgpack.decode(frame, type=Events).events) for frame in frames))
+        return (
+            await node.stream.append(place, "events", frames, node.settings.events_limit, tallies)
+        ).unless_full()
 
     def _answers_held(self) -> bool:
-        """Whether a worker has answers in memory that it could not write, whose users' events must wait."""
+        """Whether a worker has answers in memory that it could not write."""
         return bool(read_gauges(self._node.data.run).get(("journal_held_answers",)))
 
     def _give_way(self) -> None:
@@ -106,21 +135,39 @@ class Drainer:
         self._beaten_at = time.monotonic()
 
     def _measure(self, segments: list[Segment]) -> None:
-        backlog = sum(max(segment.size - self._offsets.get(segment.name, 0), 0) for segment in segments)
+        backlog = sum(
+            max(segment.size - self._offsets.get(segment.name, 0), 0)
+            for segment in segments
+            if segment.finished or not segment.holds_events
+        )
         self._node.meter.gauges["journal_backlog_bytes",] = backlog
 
-    async def _delete_drained(self, segments: list[Segment]) -> None:
-        drained = [one for one in segments if one.finished and self._offsets[one.name] >= one.size]
-        if not drained:
-            return
-        now, excess = (
-            time.monotonic(),
-            sum(one.size for one in segments) - self._node.settings.journal_limit // 4,
-        )
+    async def _delete(self, drained: list[Segment], journal_bytes: int, log: LogState) -> None:
+        """Those that have been archived, and others too, oldest first, if room is short."""
+        now, excess = time.monotonic(), journal_bytes - self._node.settings.journal_limit // 4
         short_of_disk = shutil.disk_usage(self._node.data.journal).free < _SPARE_DISK_BYTES
-        for segment in sorted(drained, key=lambda one: self._drained_at.setdefault(one.name, now)):
-            if short_of_disk or excess > 0 or now - self._drained_at[segment.name] > _KEPT_SECONDS:
+        for segment in drained:
+            self._drained.setdefault(segment.name, _Drained(now, log.last))
+        for segment in sorted(drained, key=lambda one: self._drained[one.name]):
+            at, batch = self._drained[segment.name]
+            is_safe = log.archived >= batch and now - at > _KEPT_SECONDS
+            if is_safe or short_of_disk or excess > 0:
                 segment.path.unlink()
                 excess -= segment.size
-                del self._drained_at[segment.name]
+                del self._drained[segment.name]
                 await self._node.stream.forget(segment.name)
+
+
+def _enrolments(answers: Answers, keeps_ledger: dict[str, bool]) -> Iterator[Enrolments]:
+    """A deleted experiment's answers still go to the log, but must not bring its keys back."""
+    books = [
+        entry.book if entry.phase == "live" and keeps_ledger.get(entry.generation) else None
+        for entry in answers.entries
+    ]
+    if not any(books):
+        return
+    places, digests, times = answers.places(), answers.digests(), answers.times()
+    cells = np.array([entry.cell or NO_CELL for entry in answers.entries], "V5")[places]
+    for book in set(filter(None, books)):
+        mine = np.array([one == book for one in books])[places]
+        yield Enrolments(book, digests[mine], times[mine], cells[mine])

@@ -1,8 +1,10 @@
-"""Reading one experiment's log: the archive's files, then the stream, each answer once."""
+"""Reading the log: the archive's volumes, then the stream, each fact once."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager
 from functools import reduce
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,8 +13,11 @@ from allocator.core.errors import Unavailable
 from allocator.core.experiment import Experiment
 from allocator.service.log.archiver import checked_archive
 from allocator.service.node import Node
-from allocator.store.archive.files import TIME, Archive, as_table
-from allocator.store.redis.stream import ArchiveFile, Numbered
+from allocator.store.archive.files import Archive, MissingFile, between
+from allocator.store.archive.tables import TIME, tables_of
+from allocator.store.batches import Kind
+from allocator.store.formats import upgrading
+from allocator.store.redis.stream import Batch, Volume
 
 COLUMNS = [
     "timestamp", "experiment", "user_id", "variant", "reason", "enrolled", "propensity", "epoch",
@@ -23,91 +28,102 @@ _CLOCKS_DIFFER_MS = 60_000
 _END_OF_TIME = 1 << 50
 
 
-class LogReader:
-    """Answers from `since`, and before `until`, that had reached Redis when `open` was called."""
+class Part(NamedTuple):
+    """A volume or a page of the stream. Its tables block as they are read, and come in order of kind."""
 
-    def __init__(
-        self,
-        node: Node,
-        experiment: Experiment,
-        columns: list[str],
-        since: int | None = None,
-        until: int | None = None,
-    ) -> None:
-        self._node = node
-        self._archive = Archive(node.settings.archive_uri)
-        self._generation = experiment.generation
+    facts: Iterator[tuple[Kind, pa.Table]]
+    last: int  # batch
+    volume: Volume | None
+    bytes: int = 0  # that it holds in memory
+
+
+class LogReader:
+    """`columns` names the kinds that are wanted, and of each the columns, which must include `batch`."""
+
+    def __init__(self, node: Node, columns: Mapping[Kind, list[str]], generation: str | None = None) -> None:
+        self.archive = Archive(node.settings.archive_uri)
+        self._stream = node.stream
         self._columns = columns
+        self._generation = generation  # facts of other experiments may be left out
+
+    async def parts(self, after: int, last: int) -> AsyncIterator[Part]:
+        while after < last:
+            # The archiver may trim the stream at any time, but lists a volume in the same instant.
+            volumes, batches = await self._stream.read(after, last)
+            if not volumes and not batches:
+                raise Unavailable(
+                    "Redis lost the end of the log while it was being read.", "redis_unavailable"
+                )
+            for volume in volumes:
+                if after < last:
+                    yield Part(self._from_volume(volume, after, last), min(volume.last, last), volume)
+                after = volume.last
+            if batches:
+                after = batches[-1].number
+                yield Part(
+                    self._from_batches(batches), after, None, sum(len(batch.data) for batch in batches)
+                )
+
+    def _from_volume(self, volume: Volume, after: int, last: int) -> Iterator[tuple[Kind, pa.Table]]:
+        for kind in volume.kinds:
+            if kind in self._columns:
+                for table in self.archive.read(volume, kind, self._columns[kind], self._generation):
+                    yield kind, between(table, after, last)
+
+    def _from_batches(self, batches: list[Batch]) -> Iterator[tuple[Kind, pa.Table]]:
+        named = (self._generation or "").encode()
+        wanted = [batch for batch in batches if batch.kind in self._columns and named in batch.data]
+        for kind, table in tables_of(wanted):
+            yield kind, table.select(self._columns[kind])
+
+
+class AnswerReader:
+    """An experiment's answers from `since`, and before `until`, that had reached Redis by `open`."""
+
+    def __init__(self, node: Node, experiment: Experiment, since: int | None, until: int | None) -> None:
+        self._node = node
+        self._generation = experiment.generation
+        self._log = LogReader(node, {"assignments": [*COLUMNS, "generation", "batch"]}, self._generation)
         self._since = max(since or 0, experiment.created_at - _CLOCKS_DIFFER_MS)
         self._until = _END_OF_TIME if until is None else until
         self._last = 0
 
     async def open(self) -> None:
         """Refuse now, rather than break off later, if part of the log is out of this node's reach."""
-        stream = self._node.stream
-        self._last = (await stream.state()).last
-        await checked_archive(self._node, self._archive)
-        seen = 0
-        while files := (await stream.read(self._last, self._last, seen))[0]:
-            seen += len(files)
-            await asyncio.to_thread(self._check, files)
+        state = await self._node.stream.state()
+        if not state.is_listed:
+            raise upgrading()
+        self._last = state.last
+        await checked_archive(self._node, self._log.archive)
+        with _as_unavailable():
+            for volume in filter(self._wanted, await self._node.stream.volumes()):
+                await asyncio.to_thread(self._log.archive.check, volume, "assignments")
 
     async def tables(self) -> AsyncIterator[pa.Table]:
-        position = seen = 0
-        while position < self._last:
-            # The archiver may trim the stream at any time, but lists a file in the same instant.
-            files, batches = await self._node.stream.read(position, self._last, seen)
-            if not files and not batches:
-                raise Unavailable(
-                    "Redis lost the end of the log while it was being read.", "redis_unavailable"
-                )
-            for file in files:
-                if position < self._last and self._wanted(file):
-                    async for table in self._from_file(file, position):
+        async for part in self._log.parts(0, self._last):
+            if part.volume is None or self._wanted(part.volume):
+                mine = (self._mine(table) for _, table in part.facts)
+                with _as_unavailable():
+                    while (table := await asyncio.to_thread(next, mine, None)) is not None:
                         yield table
-                position, seen = max(position, file.last), seen + 1
-            if not files:
-                if (table := await asyncio.to_thread(self._from_batches, batches)) is not None:
-                    yield table
-                position = batches[-1].number
 
-    def _wanted(self, file: ArchiveFile) -> bool:
-        return file.latest >= self._since and file.earliest < self._until
+    def _wanted(self, volume: Volume) -> bool:
+        return volume.latest >= self._since and volume.earliest < self._until
 
-    def _check(self, files: list[ArchiveFile]) -> None:
-        for file in filter(self._wanted, files):
-            try:
-                if not self._archive.has(file):
-                    self._archive.publish(file)
-                if not self._archive.has(file):
-                    raise OSError(
-                        f"{file.name} is missing; put it back, or ask only for later times with since"
-                    )
-            except OSError as error:
-                raise Unavailable(f"The archive cannot be read: {error}.", "archive_unavailable") from error
-
-    async def _from_file(self, file: ArchiveFile, after: int) -> AsyncIterator[pa.Table]:
-        await asyncio.to_thread(self._check, [file])
-        columns = list(dict.fromkeys([*self._columns, "generation", "timestamp", "batch"]))
-        groups = (self._mine(group, after) for group in self._archive.read(file, self._generation, columns))
-        while (table := await asyncio.to_thread(next, groups, None)) is not None:
-            yield table
-
-    def _from_batches(self, batches: list[Numbered]) -> pa.Table | None:
-        decoded = ((batch.number, batch.answers()) for batch in batches)
-        tables = [
-            as_table(number, answers)
-            for number, answers in decoded
-            if any(entry.generation == self._generation for entry in answers.entries)
-        ]
-        return self._mine(pa.concat_tables(tables), 0) if tables else None
-
-    def _mine(self, table: pa.Table, after: int) -> pa.Table:
+    def _mine(self, table: pa.Table) -> pa.Table:
         tests = [
             pc.equal(table["generation"].cast(pa.string()), self._generation),
             pc.greater_equal(table["timestamp"], pa.scalar(self._since, TIME)),
             pc.less(table["timestamp"], pa.scalar(self._until, TIME)),
-            pc.greater(table["batch"], after),
-            pc.less_equal(table["batch"], self._last),
         ]
-        return table.select(self._columns).filter(reduce(pc.and_, tests))
+        return table.select(COLUMNS).filter(reduce(pc.and_, tests))
+
+
+@contextmanager
+def _as_unavailable() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        missing = isinstance(error, MissingFile)
+        advice = "; put it back, or ask only for later times with since" if missing else ""
+        raise Unavailable(f"The archive cannot be read: {error}{advice}.", "archive_unavailable") from error

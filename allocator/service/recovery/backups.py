@@ -7,8 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-
 from allocator.core import lifecycle
 from allocator.core.errors import Conflict, Invalid, NotFound
 from allocator.core.experiment import Experiment
@@ -16,13 +14,15 @@ from allocator.service import clock
 from allocator.service.node import Node, alive
 from allocator.service.recovery.reinstate import Occasion, reinstate
 from allocator.service.recovery.reset import holds_experiments, reopen
-from allocator.store.archive.files import Archive
+from allocator.service.upgrade import upgrader
+from allocator.store.archive.files import Archive, MissingFile
 from allocator.store.disk.backup_file import Archived, Batch, Key, Record, Summary, records, writing
+from allocator.store.formats import upgraded_id, upgrading
 from allocator.store.redis import dump, identity, keys
 from allocator.store.redis.catalog import Catalog
 from allocator.store.redis.client import Client
 from allocator.store.redis.presence import Presence
-from allocator.store.redis.stream import ArchiveFile, Stream
+from allocator.store.redis.stream import Stream, Volume
 
 _CATCH_UP_SECONDS = 5.0
 _STEP_SECONDS = 1.0
@@ -40,22 +40,20 @@ async def back_up(client: Client, path: Path, own_archive: Archive) -> Summary:
     if not store or identity.is_interim(store):
         raise NotFound("Redis holds no data to back up.")
     client.store = store
+    stream, stamped = Stream(client), await identity.stamped(client) or store
+    if not (await stream.state()).is_open:
+        raise upgrading()
     await _catch_up(client)
     with writing(path) as write:
         async with dump.held_still(client):
-            files: list[ArchiveFile] = []
             async for record in dump.read_still(client):
                 write(record)
-                if isinstance(record, Key) and record.name == keys.shared("log:files").encode():
-                    files = [msgspec.json.decode(file, type=ArchiveFile) for file in record.contents]
-            archive = await Stream(client).archive_id()
-            taken_at, generations = clock.now(), await _copy_catalog(client, write)
+            volumes, archive = await stream.volumes(), await stream.archive_id()
+            taken_at, generations = clock.now(), await _copy_log(client, write)
         with_archive = archive is not None and own_archive.id() == archive
-        for file in files if with_archive else ():
-            own_archive.publish(file)
-            if own_archive.has(file):
-                write(Archived(file, own_archive.contents(file)))
-        write(summary := Summary(store, taken_at, generations, archive, with_archive))
+        for volume in volumes if with_archive else ():
+            _copy_volume(own_archive, volume, write)
+        write(summary := Summary(stamped, taken_at, generations, archive, with_archive))
     return summary
 
 
@@ -69,12 +67,18 @@ async def _catch_up(client: Client) -> None:
     await clock.wait_until(caught_up, _CATCH_UP_SECONDS)
 
 
-async def _copy_catalog(client: Client, write: Callable[[Record], None]) -> list[str]:
+def _copy_volume(archive: Archive, volume: Volume, write: Callable[[Record], None]) -> None:
+    for kind in volume.kinds:
+        with suppress(MissingFile):
+            write(Archived(volume, archive.contents(volume, kind), kind))
+
+
+async def _copy_log(client: Client, write: Callable[[Record], None]) -> list[str]:
     generations = []
-    for key in await dump.read_moving(client):
-        write(key)
-        if key.name == keys.shared("experiments").encode():
-            generations = [Experiment.model_validate_json(one).generation for one in key.contents[1::2]]
+    async for record in dump.read_log(client):
+        write(record)
+        if isinstance(record, Key) and record.name == keys.shared("experiments").encode():
+            generations = [Experiment.model_validate_json(one).generation for one in record.contents[1::2]]
     for generation in generations:
         for key in await dump.read_pasts(client, generation):
             write(key)
@@ -101,15 +105,20 @@ async def restore(node: Node, path: Path, force: bool) -> Restored:
         archive.mark(backup.archive)
 
     client.store = f"{identity.RESTORING}-{secrets.token_hex(4)}"
-    await identity.stamp(client, client.store, range(keys.SHARDS))
+    # Redis's copy of the id says what format the data is in.
+    format_of_backup, store = backup.store.partition(":")[0], upgraded_id(backup.store)
+    await identity.stamp(client, f"{format_of_backup}:{client.store.partition(':')[2]}", range(keys.SHARDS))
     await asyncio.sleep(_STEP_SECONDS)  # no node may begin a step on the old data and end it on the new
     await dump.clear(client)
     await _load(client, archive, path, backup)
-    if mine == backup.store:
+    if store != backup.store:
+        await upgrader.convert(client)
+        await upgrader.finish(client)
+    if mine == store:
         await _stop_deleted(client, experiments, node.snapshot.reached)
     kept = await reinstate(client, experiments, node.snapshot.reached, _RESTORE)
     # Nodes that have experiments keep to their store, and those that have none join whichever is there.
-    await reopen(node, mine if experiments else backup.store)
+    await reopen(node, mine if experiments else store)
     return Restored(backup, kept)
 
 
@@ -118,11 +127,11 @@ def _checked(path: Path) -> Summary:
         if isinstance(record, Key):
             sound = dump.is_ours(record)
         else:
-            sound = not isinstance(record, Archived) or ".." not in record.file.name
+            sound = not isinstance(record, Archived) or ".." not in record.volume.name
         if not sound:
             raise Invalid(f"{path} holds data that is not allocator's.")
     assert isinstance(record, Summary)
-    identity.check_format(record.store, path)
+    identity.checked(record.store, path)
     return record
 
 
@@ -132,7 +141,7 @@ async def _load(client: Client, archive: Archive, path: Path, backup: Summary) -
     wanted = {None, *backup.generations}
     for record in records(path):
         if isinstance(record, Archived):
-            archive.put_back(record.file, record.contents)
+            archive.put_back(record.volume, record.kind, record.contents)
         elif isinstance(record, Batch) or (isinstance(record, Key) and dump.generation_of(record) in wanted):
             await loader.add(record)
     await loader.flush()

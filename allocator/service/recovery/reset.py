@@ -24,7 +24,7 @@ async def reset(node: Node, author: Author, force: bool) -> str:
         with suppress(StoreLost):
             await node.presence.check_writable()
             raise Conflict("Redis holds this node's data, so there is nothing to reset.", "nothing_lost")
-        await identity.stamp(node.client, mine)
+        await identity.stamp(node.client, await identity.stamped(node.client) or mine)
         return "Emptied shards are in use again; the users that they held count afresh."
     if held and held.startswith(identity.RESTORING):
         raise Conflict("A restore is running, or was cut short: let it end, or run it again.", "restoring")

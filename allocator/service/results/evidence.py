@@ -1,19 +1,16 @@
 """From a phase's stored sums to the evidence that the statistics take."""
 
 from collections.abc import Collection
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from allocator.core.cells import Group
 from allocator.core.experiment import CONTROL, Experiment, PhaseName
+from allocator.stats.counts import Axis, Counts, spread
 from allocator.stats.sums import DELAY_BUCKETS, Cells, Evidence, Floats, Horizon, Metric, Sums, Timing
 from allocator.store.redis.catalog import Catalog
-from allocator.store.redis.counts import Column, Counts
-
-Timeline = list[tuple[int, list[float]]]
-
-_RESOLUTION = 16  # enrolment times are kept to this part of their age
 
 
 class WeightHistory:
@@ -56,8 +53,9 @@ def compared_slots(experiment: Experiment, phase: PhaseName) -> list[int]:
 
 
 def evidence_of(
-    experiment: Experiment, name: PhaseName, counts: Counts, weights: Floats, timeline: Timeline, now: int
+    experiment: Experiment, name: PhaseName, counts: Counts, weights: Floats, kept_since: int, now: int
 ) -> Evidence:
+    """`now` is the time that the sums are of, and `kept_since` that from which the log has events."""
     definition, phase, slots = (
         experiment.definition,
         experiment.phases.get(name),
@@ -67,16 +65,16 @@ def evidence_of(
     if phase and phase.closed_at:
         now = phase.closed_at  # no window grew after that
 
-    def table(column: Column, metric: int = 0, length: int = len(weights) + 1) -> Floats:
-        return counts.table(column, metric, length, len(experiment.slots))[:, :, slots]
+    def table(rows: NDArray[Any], column: str = "units", keys: int = len(weights) + 1) -> Floats:
+        return spread(rows, column, keys, len(experiment.slots))[:, :, slots]
 
-    users, sums, delays = table(Column.USERS), {}, {}
+    users, sums, delays = table(counts.on(Axis.USERS)), {}, {}
     for position, metric in enumerate(definition.metrics):
-        columns = (
-            (Column.NONZERO, Column.TOTAL, Column.SQUARES) if metric.type == "value" else (Column.NONZERO,)
-        )
-        sums[metric.key] = [table(column, position) for column in columns] * (3 // len(columns))
-        delays[metric.key] = table(Column.DELAYS, position, DELAY_BUCKETS)[Group.COMPARED].T
+        totals = counts.on(Axis.TOTALS, position)
+        sums[metric.key] = [table(totals, column) for column in ("units", "total", "squares")]
+        if phase and (position >= counts.metrics or experiment.covered_from(name, metric.key, kept_since)):
+            sums[metric.key].append(table(counts.on(Axis.USERS, position)))
+        delays[metric.key] = table(counts.on(Axis.DELAYS, position), keys=DELAY_BUCKETS)[Group.COMPARED].T
 
     def cells(*groups: Group, pooled: bool = False) -> Cells:
         def part(whole: Floats) -> Floats:
@@ -89,7 +87,7 @@ def evidence_of(
     horizon = None
     if live and (experiment.plan_met_at or plan_met(experiment, compared.users, weights)):
         horizon = Horizon(cells(Group.COMPARED), (now - (experiment.plan_met_at or now)) / 1000)
-    times, totals = zip(*extended(timeline, compared.users.sum(axis=0), now), strict=True)
+    times, cohorts = counts.cohorts(len(experiment.slots))
     return Evidence(
         variants=tuple(experiment.slots[slot].key for slot in slots),
         metrics=tuple(
@@ -98,8 +96,8 @@ def evidence_of(
         cells=compared,
         weights=weights[:, slots],
         timing=Timing(
-            ages=np.maximum(now - np.array(times), 0) / 1000,
-            users=np.diff(np.array(totals), axis=0, prepend=0),
+            ages=np.maximum(now - times, 0) / 1000,
+            users=cohorts[:, slots],
             delays=delays,
             age=(now - phase.opened_at) / 1000 if phase else 0.0,
             closed=bool(phase and phase.closed_at),
@@ -129,21 +127,3 @@ def plan_met(experiment: Experiment, users: Floats, weights: Floats) -> bool:
         return bool(users.sum() >= planned * len(drawn))
     due = users.sum(axis=1) @ np.nan_to_num(weights)
     return bool(due[drawn].min() >= planned - 1e-6)
-
-
-def extended(timeline: Timeline, users: Floats, now: int) -> Timeline:
-    """The timeline with a last point for `users`, unless nobody has come since the one before."""
-    totals: list[float] = users.tolist()
-    # After a failover the sums can be behind the timeline, and variants may have been added since.
-    padded = ((time, counts + [0.0] * (len(totals) - len(counts))) for time, counts in timeline)
-    points = [(time, list(map(min, counts, totals))) for time, counts in padded]
-    return points if points and points[-1][1] == totals else [*points, (now, totals)]
-
-
-def thinned(timeline: Timeline, now: int) -> Timeline:
-    """Without points that lie close together for their age, so that it grows with the logarithm of time."""
-    kept = timeline[:1]
-    for point, (following, _) in pairwise(timeline[1:]):
-        if (following - kept[-1][0]) * _RESOLUTION > now - following:
-            kept.append(point)
-    return kept + timeline[1:][-1:]

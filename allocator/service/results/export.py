@@ -1,192 +1,88 @@
-"""A row for each enrolled unit. The ledger knows units only by digest, so their ids come from the log."""
+"""A row for each enrolled unit. The counter has them, on whichever node it runs."""
 
 import asyncio
-import tempfile
+import secrets
+import time
 from collections.abc import AsyncIterator
-from contextlib import ExitStack
-from pathlib import Path
+from contextlib import suppress
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from allocator.core.cells import Group
 from allocator.core.definition import EXPORT_COLUMNS
-from allocator.core.experiment import CONTROL, Experiment, PhaseName
-from allocator.service import clock
-from allocator.service.log.reader import LogReader
+from allocator.core.errors import Unavailable
+from allocator.core.experiment import Experiment, PhaseName
 from allocator.service.node import Node
-from allocator.service.results.reports import Reports, check_phase
-from allocator.stats.sums import Floats
-from allocator.store.archive.files import TIME
-from allocator.store.batches import digests_of
-from allocator.store.redis.counts import Column, read_counts
-from allocator.store.redis.ledger import Rows
+from allocator.service.results.freshness import wait_for_answers
+from allocator.service.results.reports import check_phase
+from allocator.store.archive.tables import TIME, unpacked
+from allocator.store.redis.exports import Exports, Order, Piece
 
-_UNITS = pa.schema({"period": pa.int64(), "user_id": pa.string()})
-_UNITS_PER_PART = 250_000
-_MOST_PARTS = 512
-_ROWS_AT_ONCE = 50_000
+_PATIENCE_SECONDS = 20.0  # with a counter that shows no sign of working on it
+_POLL_SECONDS = 0.02
 
 
 class Export:
-    """Where units expire, it holds those that Redis still keeps: the ones enrolled from `since`."""
-
-    def __init__(self, node: Node, reports: Reports, experiment: Experiment, phase: PhaseName) -> None:
+    def __init__(self, node: Node, experiment: Experiment, phase: PhaseName) -> None:
         check_phase(experiment, phase)
-        self._node, self._reports, self._experiment, self._phase = node, reports, experiment, phase
-        definition = experiment.definition
-        self._per_request = definition.unit == "request"
-        self.columns = [*EXPORT_COLUMNS, *(metric.key for metric in definition.metrics)]
-        self.since: int | None = None
-        if phase in experiment.phases:
-            periods = [experiment.metric_periods(phase, metric) for metric in definition.metrics]
-            # A minute's margin, so that nothing expires while it is being read.
-            first = max(one.number(clock.now() + min(60_000, one.kept // 2) - one.kept) for one in periods)
-            self.since = periods[0].end(first - 1) if first else None
-        drawn = [
-            "user_id",
-            "variant",
-            "shadow_variant",
-            "reason",
-            "epoch",
-            "propensity",
-            "timestamp",
-            "assignment_id",
-        ]
-        wanted = ["enrolled", "phase", *(drawn if self._per_request else _UNITS.names)]
-        self._log = LogReader(node, experiment, wanted, self.since)
+        self.columns = [*EXPORT_COLUMNS, *(metric.key for metric in experiment.definition.metrics)]
+        self.since: int | None = None  # units enrolled before then had expired in format 1
+        self._node, self._experiment, self._phase = node, experiment, phase
+        self._exports = Exports(node.client)
+        self._begun: tuple[Order, Piece] | None = None
 
     async def open(self) -> None:
-        await self._log.open()
+        """Wait for the first rows, so as to refuse now, rather than break off later."""
+        experiment, phase = self._experiment, self._experiment.phases.get(self._phase)
+        if phase is None:
+            return
+        await wait_for_answers(self._node)
+        last = (await self._node.stream.state()).last
+        order = Order(secrets.token_hex(8), experiment.key, experiment.generation, phase.id, last)
+        await self._exports.order(order)
+        await self._node.sums.want(last)
+        try:
+            self._begun = order, await self._next_piece(order)
+        except BaseException:
+            await self._close(order)
+            raise
+        self.since = self._begun[1].since or None
 
     async def tables(self) -> AsyncIterator[pa.Table]:
-        if self._phase not in self._experiment.phases:
+        if self._begun is None:
             return
-        if self._per_request:
-            async for answers in self._enrolled_answers():
-                yield await self._draw_rows(answers)
-            return
-        weights = await self._reports.weights.of(self._experiment, self._phase)
-        random = await self._random_propensities(len(weights))
-        async for units in self._distinct_units():
-            for period in pc.unique(units["period"]).to_pylist():
-                users = units.filter(pc.equal(units["period"], period))["user_id"]
-                for start in range(0, len(users), _ROWS_AT_ONCE):
-                    yield await self._unit_rows(period, users.slice(start, _ROWS_AT_ONCE), weights, random)
+        order, piece = self._begun
+        try:
+            while not piece.last:
+                yield self._rows(unpacked(piece.rows))
+                piece = await self._next_piece(order)
+        finally:
+            await self._close(order)
 
-    async def _enrolled_answers(self) -> AsyncIterator[pa.Table]:
-        async for answers in self._log.tables():
-            yield answers.filter(
-                pc.and_(answers["enrolled"], pc.equal(answers["phase"].cast(pa.string()), self._phase))
-            )
+    async def _next_piece(self, order: Order) -> Piece:
+        heard_at = time.monotonic()
+        while time.monotonic() - heard_at < _PATIENCE_SECONDS:
+            piece, is_alive = await self._exports.take(order)
+            if piece and piece.failure:
+                raise Unavailable(f"The counter could not make the export: {piece.failure}", "not_counted")
+            if piece:
+                return piece
+            if is_alive:
+                heard_at = time.monotonic()
+            await asyncio.sleep(_POLL_SECONDS)
+        raise Unavailable("No counter is free to make the export: see `allocator status`.", "not_counted")
 
-    async def _distinct_units(self) -> AsyncIterator[pa.Table]:
-        """Each unit once. They are dealt by digest into files small enough to make distinct in memory."""
+    async def _close(self, order: Order) -> None:
+        with suppress(Unavailable):
+            await asyncio.shield(self._exports.close(order))
+
+    def _rows(self, units: pa.Table) -> pa.Table:
         experiment = self._experiment
-        (counts,) = await read_counts(
-            self._node.client, [(experiment.generation, experiment.phases[self._phase].id)]
-        )
-        units = counts.table(Column.USERS, 0, experiment.epoch.number + 1, len(experiment.slots)).sum()
-        parts = min(1 + int(units) // _UNITS_PER_PART, _MOST_PARTS)
-        with tempfile.TemporaryDirectory(dir=self._node.data.run) as folder:
-            paths = [str(Path(folder) / str(part)) for part in range(parts)]
-            with ExitStack() as files:
-                sinks = [files.enter_context(pa.OSFile(path, "wb")) for path in paths]
-                writers = [files.enter_context(pa.ipc.new_stream(sink, _UNITS)) for sink in sinks]
-                async for answers in self._enrolled_answers():
-                    await asyncio.to_thread(_deal, answers.select(_UNITS.names), writers)
-            for path in paths:
-                yield await asyncio.to_thread(_distinct_in, path)
-
-    async def _unit_rows(
-        self, period: int, users: pa.ChunkedArray, weights: Floats, random: Floats
-    ) -> pa.Table:
-        experiment, digests = self._experiment, _digests(users)
-        book = experiment.periods(self._phase).book(period)
-        rows = await self._node.ledger.units(book, digests)
-        times = rows["time_high"].astype(np.int64) << 32 | rows["time_low"]
-        epochs = rows["epoch_high"].astype(np.int64) << 16 | rows["epoch_low"]
-        counted = (times > 0) & (epochs <= len(weights)) & (rows["slot"] < len(experiment.slots))
-        groups, slots, times, epochs = (
-            rows["group"][counted],
-            rows["slot"][counted],
-            times[counted],
-            epochs[counted],
-        )
-
-        compared = {"live": experiment.definition.strategy, "shadow": "shadow", "holdback": "shipped"}[
-            self._phase
+        units = units.filter(pc.less(units["slot"], len(experiment.slots)))  # one may have been added since
+        variants = pa.array([slot.key for slot in experiment.slots]).take(units["slot"])
+        described = [units["user_id"], variants, units["reason"], units["epoch"], units["propensity"]]
+        totals = [
+            units[str(position)] if metric.type == "value" else units[str(position)].cast(pa.int8())
+            for position, metric in enumerate(experiment.definition.metrics)
         ]
-        special = [
-            groups == Group.HOLDOUT,
-            groups == Group.RANDOM,
-            (slots == CONTROL) & (self._phase == "holdback"),
-        ]
-        reasons = pa.array(["holdout", "random", "holdback", compared]).take(np.select(special, [0, 1, 2], 3))
-        propensities = np.select(special[:2], [1.0, random[epochs - 1]], weights[epochs - 1, slots])
-        variants = pa.array([slot.key for slot in experiment.slots]).take(slots)
-        columns = [users.filter(counted), variants, reasons, epochs, pa.array(propensities, from_pandas=True)]
-        metrics = await self._metrics(digests[counted], np.full(len(times), period))
-        return pa.table([*columns, pa.array(times, TIME), *metrics], self.columns)
-
-    async def _draw_rows(self, answers: pa.Table) -> pa.Table:
-        experiment = self._experiment
-        periods = experiment.metric_periods(self._phase, experiment.definition.metrics[0])
-        answers = answers.filter(pc.greater_equal(answers["timestamp"], pa.scalar(periods.opened_at, TIME)))
-        numbers = (answers["timestamp"].cast(pa.int64()).to_numpy() - periods.opened_at) // periods.length
-        variant = "shadow_variant" if self._phase == "shadow" else "variant"
-        columns = answers.select(["user_id", variant, "reason", "epoch", "propensity", "timestamp"]).columns
-        return pa.table(
-            [*columns, *await self._metrics(_digests(answers["assignment_id"]), numbers)], self.columns
-        )
-
-    async def _metrics(self, digests: Rows, numbers: Rows) -> list[Rows]:
-        columns = []
-        for position, metric in enumerate(self._experiment.definition.metrics):
-            periods, totals = self._experiment.metric_periods(self._phase, metric), np.zeros(len(digests))
-            for number in np.unique(numbers).tolist():
-                mine = numbers == number
-                totals[mine] = (
-                    await self._node.ledger.states(periods.book(number), position, digests[mine])
-                )["total"]
-            columns.append(totals if metric.type == "value" else totals.astype(np.int8))
-        return columns
-
-    async def _random_propensities(self, epochs: int) -> Floats:
-        experiment, propensities = self._experiment, np.ones(epochs)
-        if (
-            self._phase == "live"
-            and experiment.definition.random_bucket
-            and experiment.definition.strategy != "ramp"
-        ):
-            for epoch in await self._node.catalog.weights(experiment.generation, range(1, epochs + 1)):
-                propensities[epoch.number - 1] = 1 / len(epoch.drawn)
-        return propensities
-
-
-def _digests(ids: pa.ChunkedArray) -> Rows:
-    return digests_of(ids.cast(pa.binary()).to_numpy())
-
-
-def _distinct(units: pa.Table) -> pa.Table:
-    return units.group_by(_UNITS.names, use_threads=False).aggregate([]).cast(_UNITS)
-
-
-def _deal(units: pa.Table, writers: list[pa.RecordBatchStreamWriter]) -> None:
-    parts = (_digests(units["user_id"]) >> np.uint64(8)) % np.uint64(len(writers))
-    dealt, start = units.take(np.argsort(parts.astype(np.uint16), kind="stable")).cast(_UNITS), 0
-    for writer, count in zip(writers, np.bincount(parts.astype(np.intp)).tolist(), strict=False):
-        writer.write_table(dealt.slice(start, count))
-        start += count
-
-
-def _distinct_in(path: str) -> pa.Table:
-    tables, unmerged = [_UNITS.empty_table()], 0
-    with pa.OSFile(path) as file:
-        for batch in pa.ipc.open_stream(file):
-            tables.append(pa.Table.from_batches([batch]))
-            unmerged += len(batch)
-            if unmerged > max(2 * _UNITS_PER_PART, len(tables[0])):
-                tables, unmerged = [_distinct(pa.concat_tables(tables))], 0
-    return _distinct(pa.concat_tables(tables))
+        return pa.table([*described, units["enrolled_at"].cast(TIME), *totals], self.columns)

@@ -1,35 +1,18 @@
 """The live report."""
 
 import asyncio
+from collections.abc import Iterator
 from dataclasses import replace
 
-from allocator.core.cells import Group
-from allocator.core.errors import NotFound
+from allocator.core.errors import NotFound, Unavailable
 from allocator.core.experiment import Experiment, PhaseName
 from allocator.service import clock
 from allocator.service.control.documents import Epoch
-from allocator.service.node import Node, alive
+from allocator.service.node import Node
 from allocator.service.results.evidence import WeightHistory, compared_slots, evidence_of
 from allocator.stats.report import report
 from allocator.stats.results import Report
-from allocator.stats.sums import Floats
-from allocator.store.redis.counts import read_counts
-from allocator.store.redis.notes import read_notes
-
-_MOST_PAYERS = 200_000
-_CATCH_UP_SECONDS = 1.0
-
-
-async def catch_up(node: Node, events: bool = True) -> None:
-    """Wait a moment for what was answered and acknowledged before now, so that callers see their own work."""
-    asked_at = clock.now()
-
-    async def caught_up() -> bool:
-        if any(member.value < asked_at for member in alive(await node.presence.nodes.members())):
-            return False
-        return not events or ((await node.inbox.backlog()).oldest or asked_at + 1) > asked_at
-
-    await clock.wait_until(caught_up, _CATCH_UP_SECONDS)
+from allocator.store.formats import upgrading
 
 
 def check_phase(experiment: Experiment, phase: PhaseName) -> None:
@@ -42,27 +25,33 @@ class Reports:
         self._node = node
         self.weights = WeightHistory(node.catalog)
 
-    async def report(self, experiment: Experiment, phase: PhaseName = "live", models: bool = True) -> Report:
-        """Without `models`, no revenue model is fitted: with many payers, that is most of the work."""
+    async def report(
+        self, experiment: Experiment, phase: PhaseName = "live", models: bool = True, complete_until: int = 0
+    ) -> Report:
+        """Without `models`, no revenue model is fitted: with many payers, that is most of the work.
+        A caller that has waited for the counter may know the sums to be fresher than it last said."""
         check_phase(experiment, phase)
-        node = self._node
+        node, opened = self._node, experiment.phases.get(phase)
         self.weights.keep_only({one.generation for one in node.snapshot.experiments()})
-        stored = [(experiment.generation, experiment.phases[phase].id if phase in experiment.phases else 0)]
-        (counts,), (notes,) = await read_counts(node.client, stored), await read_notes(node.client, stored)
-        weights, now = await self.weights.of(experiment, phase), clock.now()
-        payers = await self._payers(experiment, phase) if models and phase in experiment.phases else {}
-
-        late_metrics = [
-            f"{key} was added at {clock.iso(at)}. Its rates and effects count only events since then, over "
-            "all users, so they are smaller than if it had been there from the start."
-            for key, at in experiment.metrics_added_at.items()
-            if phase in experiment.phases and at > experiment.phases[phase].opened_at
-        ]
+        log, progress = await node.stream.state(), (await node.sums.counter()).progress
+        if not log.is_open:
+            raise upgrading()
+        if not progress.version:
+            raise Unavailable("The log is being counted: retry, or see `allocator status`.", "not_counted")
+        as_of = max(progress.as_of, complete_until)
+        counts = await node.sums.read((experiment.generation, opened.id if opened else 0))
+        weights = await self.weights.of(experiment, phase)
+        notes = list(_late_metrics(experiment, phase, counts.metrics, log.upgraded_at)) if opened else []
 
         def compute() -> Report:
-            evidence = evidence_of(experiment, phase, counts, weights, notes.timeline, now)
+            evidence = evidence_of(experiment, phase, counts, weights, log.upgraded_at, as_of)
+            payers = {
+                metric.key: counts.payers(position, compared_slots(experiment, phase))
+                for position, metric in enumerate(experiment.definition.metrics)
+                if models and opened and metric.type == "value"
+            }
             return report(
-                replace(evidence, payers=payers), experiment.key, clock.iso(now), notes_after=late_metrics
+                replace(evidence, payers=payers), experiment.key, clock.iso(as_of), notes_after=notes
             )
 
         return await asyncio.to_thread(compute)
@@ -76,14 +65,19 @@ class Reports:
             for epoch in await self._node.catalog.weights(experiment.generation, numbers)
         ]
 
-    async def _payers(self, experiment: Experiment, phase: PhaseName) -> dict[str, tuple[Floats, ...]]:
-        payers = {}
-        for position, metric in enumerate(experiment.definition.metrics):
-            if metric.type == "value":
-                periods = experiment.metric_periods(phase, metric)
-                books = periods.kept_books(clock.now(), experiment.phases[phase].closed_at)
-                states = await self._node.ledger.sample_states(books, position, _MOST_PAYERS)
-                states = states[(states["group"] < Group.HOLDOUT) & (states["total"] != 0)]
-                slots = compared_slots(experiment, phase)
-                payers[metric.key] = tuple(states["total"][states["slot"] == slot] for slot in slots)
-        return payers
+
+def _late_metrics(experiment: Experiment, phase: PhaseName, counted: int, kept_since: int) -> Iterator[str]:
+    for position, metric in enumerate(experiment.definition.metrics):
+        key, added_at = metric.key, experiment.metrics_added_at.get(metric.key, 0)
+        if added_at <= experiment.phases[phase].opened_at:
+            continue
+        if position >= counted:
+            yield f"{key} has just been added, and is still being counted."
+        elif experiment.covered_from(phase, key, kept_since):
+            since = clock.iso(kept_since)
+            yield f"{key} covers only the users enrolled since {since}: earlier events were not kept."
+        elif added_at <= kept_since:
+            yield (
+                f"{key} was added at {clock.iso(added_at)}. Its rates and effects count only events since "
+                "then, over all users, so they are smaller than if it had been there from the start."
+            )

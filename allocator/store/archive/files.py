@@ -1,58 +1,30 @@
 """The archive: the log as Parquet files, in a folder or an object store.
 
-A file is written under `pending/`, listed in Redis, and only then moved to `assignments/`. So whatever
-crashes, a query over `assignments/` never meets an answer twice. If Redis goes back in time, the files that
-it no longer lists move on to `superseded/`. A file's name is its first batch, its store, and a random part.
+A volume's files are written under `pending/`, listed in Redis, and only then moved to the folder of their
+kind, after any that they replace have gone. So whatever crashes, a query over that folder never meets a fact
+twice. If Redis goes back in time, the files that it no longer lists move on to `superseded/`. A file's name
+is its first batch, its store, and a random part.
 """
 
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
-from typing import Literal
 
 import msgspec
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.fs
 import pyarrow.parquet as pq
 
-from allocator.store.batches import Answers, digests_of
+from allocator.store.archive.tables import SCHEMAS, from_format_1
+from allocator.store.archive.writing import REPLACES, VolumeWriter
+from allocator.store.batches import Kind
 from allocator.store.disk.datadir import flush, write_whole
-from allocator.store.redis.stream import ArchiveFile, Numbered
-
-FORMAT = 1
-TIME = pa.timestamp("ms", "UTC")
-_LABEL = pa.dictionary(pa.int32(), pa.string())
-SCHEMA = pa.schema(
-    {
-        "timestamp": TIME,
-        "experiment": _LABEL,
-        "user_id": pa.string(),
-        "variant": _LABEL,
-        "reason": _LABEL,
-        "enrolled": pa.bool_(),
-        "propensity": pa.float64(),
-        "epoch": pa.int32(),
-        "assignment_id": pa.string(),
-        "shadow_variant": _LABEL,
-        "phase": _LABEL,
-        "period": pa.int64(),
-        "generation": _LABEL,
-        "batch": pa.int64(),
-    },
-    metadata={"allocator.format": str(FORMAT)},
-)
-_OF_ENTRY = (
-    "experiment", "variant", "reason", "enrolled", "propensity", "epoch", "shadow_variant", "phase",
-    "generation",
-)  # fmt: skip
-_PLAIN = ("timestamp", "user_id", "assignment_id")
-_ROW_GROUP = 100_000
+from allocator.store.formats import FORMAT
+from allocator.store.redis.stream import Volume
 
 
 class Marker(msgspec.Struct):
@@ -60,36 +32,8 @@ class Marker(msgspec.Struct):
     id: str
 
 
-def as_table(number: int, batch: Answers) -> pa.Table:
-    places = pa.array(batch.places())
-    count = len(places)
-    offsets = np.concatenate(([0], np.cumsum(np.frombuffer(batch.lengths, "<u2")))).astype(np.int32)
-    users = pa.StringArray.from_buffers(count, pa.py_buffer(offsets), pa.py_buffer(batch.users))
-    columns = {
-        name: pa.array([getattr(entry, name) for entry in batch.entries], SCHEMA.field(name).type).take(
-            places
-        )
-        for name in _OF_ENTRY
-    }
-    periods = [entry.book.period if entry.book else None for entry in batch.entries]
-    columns |= {
-        "timestamp": pa.array(batch.times(), TIME),
-        "user_id": users,
-        "assignment_id": _assignment_ids(batch, users),
-        "period": pa.array(periods, pa.int64()).take(places),
-        "batch": pa.array(np.full(count, number)),
-    }
-    return pa.table(columns, SCHEMA)
-
-
-def _assignment_ids(batch: Answers, users: pa.Array) -> pa.Array:
-    hexadecimal = digests_of(users.cast(pa.binary()).to_numpy(zero_copy_only=False)).tobytes().hex().encode()
-    ends = np.arange(0, len(hexadecimal) + 1, 16, dtype=np.int32)
-    digests = pa.StringArray.from_buffers(len(users), pa.py_buffer(ends), pa.py_buffer(hexadecimal))
-    ids = pc.binary_join_element_wise(batch.writer, pa.array(batch.serials()).cast(pa.string()), digests, "-")
-    if batch.tickets:
-        return pc.coalesce(pa.array(map(batch.tickets.get, range(len(users))), pa.string()), ids)
-    return ids
+class MissingFile(OSError):
+    pass
 
 
 class Archive:
@@ -129,102 +73,152 @@ class Archive:
     def mark(self, archive_id: str) -> None:
         self._put(f"{self._root}/archive.json", msgspec.json.encode(Marker(FORMAT, archive_id)))
 
-    def write(self, batches: Iterable[Numbered], store: str = "") -> tuple[ArchiveFile, int]:
-        """Write a pending file. Returns it, and the bytes that its batches take in the stream."""
-        remaining = iter(batches)
-        first = next(remaining)
-        day = datetime.fromtimestamp(first.answers().times()[0] / 1000, UTC).date()
-        name = f"{first.number:012d}-{_tag(store)}-{secrets.token_hex(4)}"
-        file = ArchiveFile(f"date={day}/{name}.parquet", 0, 1 << 62, 0)
+    def write(
+        self, name: str, facts: Iterable[tuple[Kind, pa.Table]], replaces: Sequence[str] = ()
+    ) -> Volume:
+        """Write a pending volume."""
         self._make_folder(f"{self._root}/pending")
+        paths, last = {kind: self._pending(name, kind) for kind in SCHEMAS}, 0
         try:
-            return file, self._fill(file, chain([first], remaining))
+            with VolumeWriter(lambda kind: self._files.open_output_stream(paths[kind]), replaces) as writer:
+                for kind, table in facts:
+                    writer.add(kind, table)
+                    last = max(last, table["batch"][-1].as_py())
+                kinds = writer.finish()
         except BaseException:
-            # Each retry would leave another, on a disk that may be failing for want of room.
-            with suppress(OSError):
-                self._files.delete_file(self._pending(file))
+            # Each retry would leave more, on a disk that may be failing for want of room.
+            for path in paths.values():
+                with suppress(OSError):
+                    self._files.delete_file(path)
             raise
-
-    def _fill(self, file: ArchiveFile, batches: Iterable[Numbered]) -> int:
-        path, size = self._pending(file), 0
-        encodings = {
-            "use_dictionary": [name for name in SCHEMA.names if name not in _PLAIN],
-            "column_encoding": {"timestamp": "DELTA_BINARY_PACKED"},
-            "write_statistics": ["timestamp", "experiment", "generation", "batch"],
-        }
-        with pq.ParquetWriter(path, SCHEMA, self._files, compression="zstd", **encodings) as writer:
-            group: list[pa.Table] = []
-            rows = 0
-            for batch in batches:
-                answers = batch.answers()
-                times = answers.times()
-                file.earliest, file.latest = (
-                    min(file.earliest, int(times.min())),
-                    max(file.latest, int(times.max())),
-                )
-                file.last, size, rows = batch.number, size + len(batch.data), rows + len(times)
-                group.append(as_table(batch.number, answers))
-                if rows >= _ROW_GROUP or len(group) >= 1_000:
-                    writer.write_table(_joined(group))
-                    group, rows = [], 0
-            if group:
-                writer.write_table(_joined(group))
         if self._local:
             # Redis is about to drop its copy.
-            flush([Path(path), Path(path).parent])
-        return size
+            flush([*(Path(paths[kind]) for kind in kinds), Path(self._root, "pending")])
+        return Volume(name, last, writer.earliest, writer.latest, kinds, writer.rows, format=FORMAT)
 
-    def publish(self, file: ArchiveFile) -> None:
-        """Move a listed file into place, unless that has been done."""
-        # A superseded file is listed again if a later backup is restored.
-        for source in (self._pending(file), f"{self._root}/superseded/{file.name}"):
-            if self._files.get_file_info(source).is_file:
-                self._move(source, self._published(file))
+    def merge(self, name: str, parts: Sequence[Volume]) -> Volume:
+        """Write a pending volume that can replace several."""
+        replaces = [part.name for part in parts]
+        for part in parts:
+            with self._open(part, part.kinds[0]) as source:
+                replaces += _replaced_by(source)
+        facts = ((kind, table) for part in parts for kind in part.kinds for table in self.read(part, kind))
+        return msgspec.structs.replace(self.write(name, facts, replaces), level=parts[0].level + 1)
 
-    def discard_pending(self, up_to: int, store: str = "") -> None:
+    def publish(self, volume: Volume) -> None:
+        """Put a listed volume's files in place, from wherever they are."""
+        for kind in volume.kinds:
+            self._publish(volume, kind)
+
+    def delete(self, volume: Volume) -> None:
+        for kind in volume.kinds:
+            with suppress(FileNotFoundError):
+                self._files.delete_file(self._published(volume.name, kind))
+
+    def discard_pending(self, up_to: int, store: str) -> None:
         """Delete unlisted files that begin at or before a batch which is archived by now."""
         for first, path in self._own_files("pending", store):
             if first <= up_to:
                 with suppress(FileNotFoundError):
                     self._files.delete_file(path)
 
-    def names(self, folder: Literal["assignments", "superseded"], store: str) -> set[str]:
-        return {path.removeprefix(f"{self._root}/{folder}/") for _, path in self._own_files(folder, store)}
+    def names(self, kind: Kind, store: str) -> set[str]:
+        return {path.removeprefix(f"{self._root}/{kind}/") for _, path in self._own_files(kind, store)}
 
-    def supersede(self, name: str) -> None:
-        self._move(f"{self._root}/assignments/{name}", f"{self._root}/superseded/{name}")
+    def supersede(self, name: str, kind: Kind) -> None:
+        self._move(self._published(name, kind), self._superseded(name, kind))
 
-    def contents(self, file: ArchiveFile) -> bytes:
-        with self._files.open_input_stream(self._published(file)) as source:
-            return bytes(source.read())
+    def check(self, volume: Volume, kind: Kind) -> None:
+        self._open(volume, kind).close()
 
-    def put_back(self, file: ArchiveFile, contents: bytes) -> None:
-        if not self.has(file):
-            self._put(self._published(file), contents)
+    def contents(self, volume: Volume, kind: Kind) -> bytes:
+        with self._open(volume, kind) as source:
+            if volume.name not in _replaced_by(source):
+                return bytes(source.read_at(source.size(), 0))
+        sink = pa.BufferOutputStream()
+        with VolumeWriter(lambda _: sink) as writer:
+            for table in self.read(volume, kind):
+                writer.add(kind, table)
+            writer.finish()
+        return bytes(sink.getvalue())
 
-    def has(self, file: ArchiveFile) -> bool:
-        return bool(self._files.get_file_info(self._published(file)).is_file)
+    def put_back(self, volume: Volume, kind: Kind, contents: bytes) -> None:
+        if not self._is_file(self._published(volume.name, kind)):
+            # Not straight into place, where a later file may hold the same facts until it is superseded.
+            self._put(self._superseded(volume.name, kind), contents)
 
-    def read(self, file: ArchiveFile, generation: str, columns: list[str]) -> Iterator[pa.Table]:
-        """The row groups that hold any of one experiment's answers."""
-        with self._files.open_input_file(self._published(file)) as source:
+    def read(
+        self, volume: Volume, kind: Kind, columns: list[str] | None = None, generation: str | None = None
+    ) -> Iterator[pa.Table]:
+        """Its row groups, or those with any of one experiment's facts. `columns` must include `batch`."""
+        with self._open(volume, kind) as source:
             parquet = pq.ParquetFile(source)
+            stored, among_others = set(parquet.schema_arrow.names), volume.name in _replaced_by(source)
             for group in range(parquet.num_row_groups):
-                owners = parquet.read_row_group(group, ["generation"], use_threads=False)["generation"]
-                if any(generation in chunk.dictionary.to_pylist() for chunk in owners.chunks):
-                    yield parquet.read_row_group(group, columns, use_threads=False)
+                if generation and not _holds(parquet, group, generation):
+                    continue
+                if stored >= set(columns or SCHEMAS[kind].names):
+                    table = parquet.read_row_group(group, columns, use_threads=False)
+                else:
+                    table = from_format_1(parquet.read_row_group(group, use_threads=False)).select(columns)
+                if among_others:
+                    table = between(table, volume.first - 1, volume.last)
+                if len(table):
+                    yield table
 
-    def _pending(self, file: ArchiveFile) -> str:
-        return f"{self._root}/pending/{file.name.rpartition('/')[2]}.part"
+    def _open(self, volume: Volume, kind: Kind) -> pa.NativeFile:
+        """Files move meanwhile, and an older list, as in a backup, names some that have been compacted."""
+        name = volume.name
+        published = self._published(name, kind)
+        for path in (published, self._pending(name, kind), self._superseded(name, kind), published):
+            with suppress(FileNotFoundError):
+                return self._files.open_input_file(path)
+        for path in self._successors(volume, kind):
+            with suppress(FileNotFoundError, pa.ArrowInvalid):  # gone since, or still being written
+                source = self._files.open_input_file(path)
+                if name in _replaced_by(source) and pq.read_schema(source).names == SCHEMAS[kind].names:
+                    return source
+                source.close()
+        raise MissingFile(f"{kind}/{name} is missing")
 
-    def _published(self, file: ArchiveFile) -> str:
-        return f"{self._root}/assignments/{file.name}"
+    def _successors(self, volume: Volume, kind: Kind) -> Iterator[str]:
+        """The files that a volume could have been compacted into, in the order in which files move."""
+        for folder in ("pending", f"{kind}/{volume.folder}", f"superseded/{volume.folder}"):
+            yield from (path for first, path in self._list(folder) if first <= volume.first)
+
+    def _publish(self, volume: Volume, kind: Kind) -> None:
+        target = self._published(volume.name, kind)
+        if self._is_file(target):
+            return
+        for source in (self._pending(volume.name, kind), self._superseded(volume.name, kind)):
+            if self._is_file(source):
+                self._move(source, target)
+                return
+        with suppress(MissingFile):  # whoever needs it will say so
+            self._put(target, self.contents(volume, kind))
+
+    def _pending(self, name: str, kind: Kind) -> str:
+        return f"{self._root}/pending/{_with_kind(name, kind).rpartition('/')[2]}.part"
+
+    def _published(self, name: str, kind: Kind) -> str:
+        return f"{self._root}/{kind}/{name}"
+
+    def _superseded(self, name: str, kind: Kind) -> str:
+        return f"{self._root}/superseded/{_with_kind(name, kind)}"
+
+    def _is_file(self, path: str) -> bool:
+        return bool(self._files.get_file_info(path).is_file)
+
+    def _list(self, folder: str) -> Iterator[tuple[int, str]]:
+        """Each file's first batch and path."""
+        for found in self._files.get_file_info(pyarrow.fs.FileSelector(f"{self._root}/{folder}", True, True)):
+            first = found.base_name.partition("-")[0]
+            if first.isdigit():
+                yield int(first), found.path
 
     def _own_files(self, folder: str, store: str) -> Iterator[tuple[int, str]]:
-        for found in self._files.get_file_info(pyarrow.fs.FileSelector(f"{self._root}/{folder}", True, True)):
-            first, _, rest = found.base_name.partition("-")
-            if first.isdigit() and rest.startswith(f"{_tag(store)}-"):
-                yield int(first), found.path
+        tag = f"-{_tag(store)}-"
+        return ((first, path) for first, path in self._list(folder) if tag in path.rpartition("/")[2])
 
     def _put(self, path: str, contents: bytes) -> None:
         self._make_folder(path.rpartition("/")[0])
@@ -240,7 +234,7 @@ class Archive:
             self._files.move(source, target)
         except OSError:
             # Another process may have done it meanwhile.
-            if not self._files.get_file_info(target).is_file:
+            if not self._is_file(target):
                 raise
 
     def _make_folder(self, path: str) -> None:
@@ -249,9 +243,34 @@ class Archive:
             self._files.create_dir(path)
 
 
+def day_folder(time: int) -> str:
+    return f"date={datetime.fromtimestamp(time / 1000, UTC).date()}"
+
+
+def volume_name(folder: str, first: int, store: str) -> str:
+    return f"{folder}/{first:012d}-{_tag(store)}-{secrets.token_hex(4)}.parquet"
+
+
+def between(table: pa.Table, after: int, last: int) -> pa.Table:
+    """The rows of some batches. Rows are in order of batch."""
+    start, end = table["batch"].to_numpy().searchsorted([after, last], "right")
+    return table.slice(start, end - start)
+
+
 def _tag(store: str) -> str:
     return store[-8:] or "0"
 
 
-def _joined(tables: list[pa.Table]) -> pa.Table:
-    return pa.concat_tables(tables).unify_dictionaries().combine_chunks()
+def _with_kind(name: str, kind: Kind) -> str:
+    """For the folders that all kinds share. Answers were the only kind in format 1, and have no suffix."""
+    return name if kind == "assignments" else name.replace(".parquet", f".{kind}.parquet")
+
+
+def _replaced_by(source: pa.NativeFile) -> list[str]:
+    names: bytes = pq.read_schema(source).metadata.get(REPLACES.encode(), b"")
+    return names.decode().split()
+
+
+def _holds(parquet: pq.ParquetFile, group: int, generation: str) -> bool:
+    owners = parquet.read_row_group(group, ["generation"], use_threads=False)["generation"]
+    return any(pc.index(chunk.dictionary, generation).as_py() >= 0 for chunk in owners.chunks)

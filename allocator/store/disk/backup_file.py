@@ -10,10 +10,13 @@ from typing import Literal
 import msgspec
 
 from allocator.core.errors import Invalid
-from allocator.store.disk.datadir import newer_format, replacing
-from allocator.store.redis.stream import ArchiveFile
+from allocator.store.batches import Kind
+from allocator.store.disk.datadir import replacing
+from allocator.store.formats import newer_format
+from allocator.store.redis.stream import Volume
 
-_KIND, _FORMAT = b"allocator backup ", b"1\n"
+_KIND, _FORMAT = b"allocator backup ", b"2\n"
+_KNOWN_FORMATS = (b"1\n", _FORMAT)
 
 
 class Key(msgspec.Struct, array_like=True, tag=True):
@@ -26,11 +29,13 @@ class Key(msgspec.Struct, array_like=True, tag=True):
 class Batch(msgspec.Struct, array_like=True, tag=True):
     number: int
     data: bytes
+    kind: Kind = "assignments"
 
 
 class Archived(msgspec.Struct, array_like=True, tag=True):
-    file: ArchiveFile
+    volume: Volume
     contents: bytes
+    kind: Kind = "assignments"
 
 
 class Summary(msgspec.Struct, array_like=True, tag=True):
@@ -67,7 +72,7 @@ def records(path: Path) -> Iterator[Record]:
         header = file.readline(100)
         if not header.startswith(_KIND):
             raise Invalid(f"{path} is not a backup.")
-        if header != _KIND + _FORMAT:
+        if header.removeprefix(_KIND) not in _KNOWN_FORMATS:
             raise newer_format(path)
         record = None
         try:

@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from allocator.core.errors import Unavailable
+from allocator.store.formats import newer_format, upgraded_id
 
 if TYPE_CHECKING:
     from allocator.core.experiment import Experiment
@@ -21,15 +21,12 @@ REDIS_SOCKET, BACKOFFICE_SOCKET = "redis.sock", "backoffice.sock"
 _log = logging.getLogger(__name__)
 
 
-def newer_format(what: object) -> Unavailable:
-    return Unavailable(f"{what} is in a newer format: upgrade allocator.", "newer_format")
-
-
 class DataDir:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.journal = root / "journal"
         self.redis = root / "redis"
+        self.cache = root / "cache"  # the counter's database, which the log can fill again
         self.run = root / "run"  # wiped at every start
         self.admin_token = root / "admin-token"
         self.url = self.run / "url"  # where `serve` listens, for the other commands
@@ -62,7 +59,7 @@ class DataDir:
     def store_id(self) -> str:
         """The store that this node belongs to, or '' before it has first reached Redis."""
         try:
-            return (self.root / "store-id").read_text()
+            return upgraded_id((self.root / "store-id").read_text())
         except FileNotFoundError:
             return ""
 
@@ -73,7 +70,7 @@ class DataDir:
         """The catalog's revision that the snapshot has reached, if it is of that store."""
         with suppress(FileNotFoundError):
             of, _, revision = (self.root / "revision").read_text().partition(" ")
-            if of == store:
+            if upgraded_id(of) == store:
                 return int(revision)
         return 0
 

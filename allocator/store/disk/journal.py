@@ -1,4 +1,4 @@
-"""The journal: every answer is in a local file before it is sent, and stays there until Redis has it.
+"""The journal: every answer is in a local file before it is sent, and stays there until it is archived.
 
 A process writes its own segments, and holds a lock on the one that is open, so that a reader can tell when
 it is finished, even by `kill -9`. A segment is a header line, then frames: length, CRC-32, MessagePack.
@@ -21,9 +21,9 @@ import msgspec
 
 from allocator.store.disk.datadir import stand_in
 
-HEADER = b"allocator journal 1\n"
+HEADER = b"allocator journal 2\n"
 FRAME_HEAD = struct.Struct("<II")
-SUFFIX = ".journal"
+ANSWERS_SUFFIX, EVENTS_SUFFIX = ".journal", ".events"
 
 _SEGMENT_BYTES = 16 << 20
 _HELD_BYTES = 32 << 20
@@ -41,6 +41,11 @@ class Frame(msgspec.Struct, array_like=True, gc=False):
     records: Sequence[bytes]  # each an `Entry`
     users: Sequence[bytes]
     tickets: dict[int, str]  # by position, the assignment ids of per-request draws
+    ids_name_generation: bool = False  # in format 1, assignment ids end with the digest
+
+
+def framed(body: bytes) -> bytes:
+    return FRAME_HEAD.pack(len(body), zlib.crc32(body)) + body
 
 
 def journal_bytes(folder: Path) -> int:
@@ -61,6 +66,30 @@ def spill_folder(folder: Path) -> Path | None:
 
 class _AtLimit(OSError):
     pass
+
+
+def open_segment(path: Path, limit: int) -> int:
+    """It appears locked and with its header, unless the journal has reached `limit` bytes."""
+    path.parent.mkdir(exist_ok=True)
+    if journal_bytes(path.parent) >= limit:
+        raise _AtLimit(f"it has reached its limit of {limit} bytes")
+    unnamed = path.with_suffix(".new")
+    file = os.open(unnamed, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        if os.write(file, HEADER) != len(HEADER):
+            raise OSError("the disk is full")
+        unnamed.rename(path)
+    except OSError:
+        os.close(file)
+        unnamed.unlink(missing_ok=True)
+        raise
+    return file
+
+
+def segment_bytes(limit: int) -> int:
+    """Small beside the journal's limit, since only a finished segment can be deleted."""
+    return min(_SEGMENT_BYTES, limit // 16)
 
 
 class Journal:
@@ -84,8 +113,7 @@ class Journal:
         self._encode = msgspec.msgpack.Encoder().encode
 
     def append(self, frame: Frame) -> None:
-        body = self._encode(frame)
-        data = FRAME_HEAD.pack(len(body), zlib.crc32(body)) + body
+        data = framed(self._encode(frame))
         if self._waiting:
             self.retry()
         if self._waiting or not self._write(data):
@@ -149,22 +177,9 @@ class Journal:
         self._seal()
         folder = self._spill or self._folder
         limit = min(_SPILL_BYTES, self._limit) if self._spill else self._limit
-        folder.mkdir(exist_ok=True)
-        if journal_bytes(folder) >= limit:
-            raise _AtLimit(f"it has reached its limit of {limit} bytes")
-        self._segment_bytes = min(_SEGMENT_BYTES, limit // (64 if self._spill else 16))
+        self._segment_bytes = segment_bytes(limit // 4 if self._spill else limit)
+        file = open_segment(folder / f"{self.writer}-{self._segments + 1:08d}{ANSWERS_SUFFIX}", limit)
         self._segments += 1
-        unnamed = folder / f"{self.writer}.new"
-        file = os.open(unnamed, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            if os.write(file, HEADER) != len(HEADER):
-                raise OSError("the disk is full")
-            unnamed.rename(folder / f"{self.writer}-{self._segments:08d}{SUFFIX}")
-        except OSError:
-            os.close(file)
-            unnamed.unlink(missing_ok=True)
-            raise
         self._size = len(HEADER)
         return file
 

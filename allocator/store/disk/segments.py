@@ -8,15 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-import msgspec
-
-from allocator.store.disk.datadir import newer_format
-from allocator.store.disk.journal import FRAME_HEAD, HEADER, SUFFIX, Frame, spill_folder
+from allocator.store.disk.journal import ANSWERS_SUFFIX, EVENTS_SUFFIX, FRAME_HEAD, HEADER, spill_folder
+from allocator.store.formats import newer_format
 
 _READ_BYTES = 192 << 10
 # How every frame's body begins: an array, then a 64-bit time.
 _BODY = re.compile(rb"[\x90-\x9f]\xcf\x00\x00")
-_decode = msgspec.msgpack.Decoder(Frame).decode
+_KNOWN_HEADERS = (b"allocator journal 1\n", HEADER)
 
 
 class Segment(NamedTuple):
@@ -29,19 +27,24 @@ class Segment(NamedTuple):
         return self.path.stem
 
     @property
+    def holds_events(self) -> bool:
+        return self.path.suffix == EVENTS_SUFFIX
+
+    @property
     def writer(self) -> str:
         return self.name.partition("-")[0]
 
 
 class Stretch(NamedTuple):
-    frames: list[Frame]
+    frames: list[bytes]
     end: int
     damaged: int  # records that were passed over
 
 
 def list_segments(folder: Path) -> list[Segment]:
     segments = []
-    paths = (path for place in (folder, spill_folder(folder)) if place for path in place.glob(f"*{SUFFIX}"))
+    everything = (path for place in (folder, spill_folder(folder)) if place for path in place.glob("*"))
+    paths = (path for path in everything if path.suffix in (ANSWERS_SUFFIX, EVENTS_SUFFIX))
     for path in sorted(paths, key=lambda path: path.name):
         with suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
             try:
@@ -58,11 +61,11 @@ def read_stretch(segment: Segment, start: int) -> Stretch:
     with segment.path.open("rb") as file:
         start = start or _after_header(file)
         file.seek(start)
-        frames: list[Frame] = []
+        frames: list[bytes] = []
         at, damaged = start, 0
         while at < min(segment.size, start + _READ_BYTES):
             if body := _whole_body(file, segment.size - at):
-                frames.append(_decode(body))
+                frames.append(body)
                 at += FRAME_HEAD.size + len(body)
             elif following := _next_frame(file, at, segment.size):
                 at, damaged = file.seek(following), damaged + 1
@@ -82,7 +85,7 @@ def check_formats(folder: Path) -> None:
 
 def _after_header(file: BinaryIO) -> int:
     header = file.read(len(HEADER))
-    if header != HEADER and re.fullmatch(rb"allocator journal \d[\d\n]", header):
+    if header not in _KNOWN_HEADERS and re.fullmatch(rb"allocator journal \d[\d\n]", header):
         raise newer_format(file.name)
     return len(header)
 

@@ -1,6 +1,7 @@
 """Experiments in Redis, with their history and epochs."""
 
 import secrets
+import time
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,11 +9,12 @@ import msgspec
 
 from allocator.core.editing import layer_overlap
 from allocator.core.experiment import Epoch, Experiment
+from allocator.store.batches import definition_batch, epochs_batch
 from allocator.store.redis import keys
 from allocator.store.redis.client import Client, pairs
 from allocator.store.redis.scripts import Script
 
-_SAVE, _CHANGES = Script("save"), Script("changes")
+_SAVE, _CHANGES = Script("log", "save"), Script("changes")
 _AT_ONCE = 100
 
 
@@ -81,6 +83,7 @@ class Catalog:
     async def _write(
         self, experiment: Experiment, read_token: str, document: str, claim: str, entry: dict[str, Any] | None
     ) -> Any:
+        now, deleted = time.time_ns() // 1_000_000, not document
         return await self._client.run(
             _SAVE,
             experiment.key,
@@ -92,6 +95,8 @@ class Catalog:
             msgspec.json.encode(entry) if entry else "",
             experiment.epoch.number,
             experiment.epoch.model_dump_json(),
+            definition_batch(experiment, now, entry, deleted) if entry or deleted else b"",
+            epochs_batch(experiment, [experiment.epoch]),
             replicate=True,
         )
 
@@ -112,7 +117,7 @@ class Catalog:
         return msgspec.json.decode(b"[%s]" % b",".join(found), type=list[EpochWeights])
 
     async def sweep(self, prefix: str) -> None:
-        """Delete the keys of a deleted experiment. SCAN is allowed where KEYS is not, and never blocks."""
+        """Delete the keys that begin so. SCAN is allowed where KEYS is not, and never blocks."""
         for route in range(await self._client.routes()):
             tag = keys.TAGS[route] if self._client.known_routes > 1 else "*"
             cursor = None

@@ -9,6 +9,7 @@ from typing import Any
 from redis.exceptions import RedisError
 
 from allocator.core.errors import Unavailable
+from allocator.store.formats import upgrading
 from allocator.store.redis.keys import PREFIXES, SHARDS
 from allocator.store.redis.scripts import Script
 from allocator.store.redis.server import Argument, Server
@@ -136,6 +137,8 @@ class Client:
             raise self._failure(error) from error
 
     def _failure(self, error: Exception) -> Unavailable:
+        if str(error).startswith("UPGRADING"):
+            return upgrading()
         if str(error).startswith("STILL"):
             return HeldStill("A backup is being taken.")
         # Every process fails many times a second during an outage, and need not ask as often.

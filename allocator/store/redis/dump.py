@@ -10,10 +10,10 @@ from itertools import chain
 from allocator.core.errors import Conflict, Unavailable
 from allocator.store.disk.backup_file import Batch, Key
 from allocator.store.redis import keys
-from allocator.store.redis.client import Client, Command
+from allocator.store.redis.client import Client, Command, pairs
 from allocator.store.redis.presence import Presence
 from allocator.store.redis.scripts import Script
-from allocator.store.redis.stream import Stream
+from allocator.store.redis.stream import Stream, entry_field
 
 _DUMP = Script("dump")
 _KEYS_PER_CALL = 25  # about a millisecond's work, for claims wait behind it
@@ -23,40 +23,30 @@ _PATIENCE_SECONDS = 60.0
 _SHARD_OF = {prefix.encode(): shard for shard, prefix in enumerate(keys.PREFIXES)}
 _PREFIX_BYTES = len(keys.PREFIXES[0])
 
-# These describe the running processes, not the data. The log is read by itself, in pages.
+# These describe the running processes, or are counted again from the log, which is read by itself, in pages.
 _LEFT_OUT = (
-    b"store",
-    b"founding",
-    b"probe",
-    b"bell",
-    b"followers",
-    b"nodes",
-    b"duties",
-    b"inbox:claims",
-    b"log",
-)
-# These go on changing while the rest is held still.
-_MOVING = (
-    b"experiments", b"tokens", b"layers", b"catalog", b"deleted",
-    b"inbox:batches", b"inbox:fresh", b"inbox:parked", b"inbox:state",
+    b"store", b"founding", b"probe", b"bell", b"followers", b"nodes", b"duties", b"log",
+    b"counter", b"counter:marks", b"exports",
 )  # fmt: skip
+# These go on changing while the rest is held still.
+_MOVING = (b"experiments", b"tokens", b"layers", b"catalog", b"deleted", b"log:state", b"offsets")
 _WRITE = {"string": "SET", "hash": "HSET", "list": "RPUSH", "zset": "ZADD"}
 
 
 @asynccontextmanager
 async def held_still(client: Client) -> AsyncIterator[None]:
-    """Keep the ledger, sums and log from changing. Answers wait in journals, and events in the inbox."""
+    """Keep the ledger and the archive from changing. Answers that need the ledger wait in journals."""
     holder, placement = secrets.token_hex(6), await client.placement()
     presence, routes = Presence(client), range(len(placement))
 
     async def renew() -> None:
         for route in routes:
-            lease = f"{keys.PREFIXES[route]}lease:backup"
+            lease = keys.PREFIXES[route] + keys.lease("backup")
             held, _ = await client.atomically(
                 ("GET", lease), ("PEXPIRE", lease, round(1000 * _HOLD_SECONDS)), route=route
             )
             if held != holder.encode():
-                raise Unavailable("The backup stalled for so long that counting went on: try again.")
+                raise Unavailable("The backup stalled for so long that the data moved on: try again.")
 
     async def keep_renewing() -> None:
         while True:
@@ -82,26 +72,27 @@ async def held_still(client: Client) -> AsyncIterator[None]:
                 await presence.hold("backup", holder, 0.001, route)
 
 
-async def read_still(client: Client) -> AsyncIterator[Key | Batch]:
+async def read_still(client: Client) -> AsyncIterator[Key]:
     """What `held_still` holds. Claims go on, but each adds a row that counts nowhere and moves no other."""
-    async for route, names in _scan(client):
+    async for route, names in scan(client):
         still = [name for name in names if _is_still(name[_PREFIX_BYTES:])]
         for start in range(0, len(still), _KEYS_PER_CALL):
             for key in await _read(client, still[start : start + _KEYS_PER_CALL], route):
                 yield key
-    stream = Stream(client)
-    state = await stream.state()
-    after = state.archived
-    while after < state.last:
-        _, batches = await stream.read(after, state.last, 1 << 40)
+
+
+async def read_log(client: Client) -> AsyncIterator[Key | Batch]:
+    """The catalog and the stream, as of one instant, which is the backup's."""
+    moving = await _read(client, [keys.PREFIXES[0].encode() + name for name in _MOVING])
+    for key in moving:
+        yield key
+    state = next((pairs(key.contents) for key in moving if key.name.endswith(b":log:state")), {})
+    after, last = int(state.get(b"archived", 0)), int(state.get(b"last", 0))
+    while after < last:
+        batches = (await Stream(client).read(after, last)).batches
         for batch in batches:
-            yield Batch(*batch)
+            yield Batch(batch.number, batch.data, batch.kind)
         after = batches[-1].number
-
-
-async def read_moving(client: Client) -> list[Key]:
-    """The catalog and the inbox, in one step. This is the backup's instant."""
-    return await _read(client, [keys.PREFIXES[0].encode() + name for name in _MOVING])
 
 
 async def read_pasts(client: Client, generation: str) -> list[Key]:
@@ -111,7 +102,7 @@ async def read_pasts(client: Client, generation: str) -> list[Key]:
 
 async def clear(client: Client) -> None:
     """Delete all of allocator's keys but the store's id."""
-    async for route, names in _scan(client):
+    async for route, names in scan(client):
         if doomed := [name for name in names if name[_PREFIX_BYTES:] != b"store"]:
             await client.call("UNLINK", *doomed, route=route, timeout=_PATIENCE_SECONDS)
 
@@ -149,7 +140,7 @@ def is_ours(key: Key) -> bool:
 
 def _commands(record: Key | Batch) -> Iterator[Command]:
     if isinstance(record, Batch):
-        yield "XADD", keys.shared("log"), f"{record.number}-0", "batch", record.data
+        yield "XADD", keys.shared("log"), f"{record.number}-0", entry_field(record.kind), record.data
         return
     words = record.contents
     if record.kind == "zset":
@@ -164,10 +155,11 @@ def _commands(record: Key | Batch) -> Iterator[Command]:
 
 def _is_still(name: bytes) -> bool:
     elsewhere = name in _LEFT_OUT or name in _MOVING
-    return not (elsewhere or name.startswith(b"lease:") or name.endswith((b":history", b":epochs")))
+    passing = name.startswith((b"lease:", b"export:"))
+    return not (elsewhere or passing or name.endswith((b":history", b":epochs", b":counted")))
 
 
-async def _scan(client: Client) -> AsyncIterator[tuple[int, list[bytes]]]:
+async def scan(client: Client) -> AsyncIterator[tuple[int, list[bytes]]]:
     routes = await client.routes()
     for route in range(routes):
         pattern = f"{keys.PREFIXES[route]}*" if routes > 1 else "allocator:{??}:*"

@@ -1,4 +1,4 @@
-"""What the updater has seen of each phase: when its users came, and how healthy it is."""
+"""What the updater has seen of each phase: how healthy it is."""
 
 from collections.abc import Mapping, Sequence
 
@@ -11,10 +11,9 @@ _AT_ONCE = 100
 
 
 class Notes(msgspec.Struct):
-    # By each time, so many compared users had enrolled in each slot.
-    timeline: list[tuple[int, list[float]]] = []
     waiting_for: list[str] = []
     alarms: list[str] = []
+    looked_at: bool = False
 
 
 async def read_notes(client: Client, phases: Sequence[tuple[str, int]]) -> list[Notes]:

@@ -41,7 +41,8 @@ class Presence:
         self.duties = Roll(client, "duties")  # the updater, after each full pass
 
     async def hold(self, lease: str, holder: str, seconds: float, route: int = 0) -> bool:
-        return bool(await self._client.run(_LEASE, lease, holder, round(seconds * 1000), route=route))
+        milliseconds = round(seconds * 1000)
+        return bool(await self._client.run(_LEASE, keys.lease(lease), holder, milliseconds, route=route))
 
     async def check_writable(self) -> None:
         for route in range(await self._client.routes()):

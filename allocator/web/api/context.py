@@ -7,6 +7,7 @@ from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
 
 from allocator.service.assign.assigner import Assigner
+from allocator.service.events.ingest import Ingester
 from allocator.service.node import Node
 from allocator.service.tokens import Role, Tokens, bearer
 
@@ -16,6 +17,7 @@ class Context:
     node: Node
     tokens: Tokens
     assigner: Assigner
+    ingester: Ingester
     draining: bool = False
 
 

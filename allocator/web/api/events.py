@@ -3,7 +3,6 @@
 from fastapi import APIRouter, Depends, Request, Response
 
 from allocator.core.errors import Invalid
-from allocator.service.events.ingest import ingest
 from allocator.web.api.bodies import parse_items, read_body
 from allocator.web.api.context import Here, Holder
 from allocator.web.api.errors import Json
@@ -21,7 +20,7 @@ async def post_events(request: Request, here: Here) -> Response:
         if not _is_lenient(request):
             raise
         batch = [invalid]
-    receipt = await ingest(here.node, batch)
+    receipt = await here.ingester.ingest(batch)
     if batch and len(receipt["rejected"]) == len(batch) and not _is_lenient(request):
         first = receipt["rejected"][0]["detail"]
         detail = first if len(batch) == 1 else f"Every event was rejected; the first because: {first}"

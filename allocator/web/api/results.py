@@ -10,10 +10,11 @@ from allocator.core.events import instant
 from allocator.core.experiment import PhaseName
 from allocator.service import clock
 from allocator.service.control.admin import Admin
-from allocator.service.log.reader import COLUMNS, LogReader
+from allocator.service.log.reader import COLUMNS, AnswerReader
 from allocator.service.results.export import Export
 from allocator.service.results.formats import Format, rendered
-from allocator.service.results.reports import Reports, catch_up
+from allocator.service.results.freshness import wait_for_answers, wait_for_sums
+from allocator.service.results.reports import Reports
 from allocator.web.api.admin import admin_token
 from allocator.web.api.context import Here
 from allocator.web.api.errors import Json
@@ -37,8 +38,8 @@ Rows = Annotated[Format, Query(description="How the rows are written.")]
 @router.get("/{key}/results")
 async def get_results(key: str, here: Here, reports: SharedReports, phase: Phase = "live") -> Response:
     """The report."""
-    await catch_up(here.node)
-    return Json(await reports.report(await Admin(here.node).get(key), phase))
+    complete_until = await wait_for_sums(here.node)
+    return Json(await reports.report(await Admin(here.node).get(key), phase, complete_until=complete_until))
 
 
 @router.get("/{key}/epochs")
@@ -53,19 +54,17 @@ async def get_assignments(
 ) -> Response:
     """Stream the log: each answer once, from `since` and before `until`."""
     times = _time(since, "since"), _time(until, "until")
-    reader = LogReader(here.node, await Admin(here.node).get(key), COLUMNS, *times)
-    await catch_up(here.node, events=False)
+    reader = AnswerReader(here.node, await Admin(here.node).get(key), *times)
+    await wait_for_answers(here.node)
     await reader.open()
     return _download(rendered(reader.tables(), COLUMNS, format), f"{key}-assignments", format, {})
 
 
 @router.get("/{key}/export")
-async def get_export(
-    key: str, here: Here, reports: SharedReports, format: Rows = "csv", phase: Phase = "live"
-) -> Response:
-    """Stream a row per enrolled unit. Where older units have expired, `Allocator-Since` says from when."""
-    await catch_up(here.node)
-    export = Export(here.node, reports, await Admin(here.node).get(key), phase)
+async def get_export(key: str, here: Here, format: Rows = "csv", phase: Phase = "live") -> Response:
+    """Stream a row per enrolled unit. Where an earlier release let units expire, `Allocator-Since` says from
+    when."""
+    export = Export(here.node, await Admin(here.node).get(key), phase)
     await export.open()
     headers = {"Allocator-Since": clock.iso(export.since)} if export.since else {}
     return _download(rendered(export.tables(), export.columns, format), key, format, headers)

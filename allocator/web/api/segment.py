@@ -12,7 +12,6 @@ from allocator.core.errors import Invalid
 from allocator.core.events import instant
 from allocator.core.ids import json_kind
 from allocator.service import clock
-from allocator.service.events.ingest import ingest
 from allocator.service.tokens import bearer
 from allocator.web.api.bodies import parse_json, read_body
 from allocator.web.api.context import Context, authorization, context_of
@@ -55,7 +54,7 @@ async def _receive(request: Request, batched: bool) -> Response:
     ]
     events = [_event(messages[at]) for at in tracked]
     _correct_clock(events, envelope, arrived)
-    receipt = await ingest(here.node, events)
+    receipt = await here.ingester.ingest(events)
     for rejection in receipt["rejected"]:
         rejection["index"] = tracked[rejection["index"]]
     # 200 even if every event was rejected, for a client would send them again.

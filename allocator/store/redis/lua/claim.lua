@@ -1,15 +1,17 @@
 -- Returns each unit's cell, in order and joined, with zeros where it has none. A unit without one takes
 -- the cell offered, unless that is zeros. A claim has no time, and counts only once its answer is logged.
--- A full or read-only Redis refuses new claims, but still tells returning users' cells.
--- ARGV: book, expiry, and rows of digest (8) and cell (5); repeated.
+-- A full or read-only Redis refuses new claims, but still tells returning users' cells. So does a ledger
+-- that has yet to be backfilled, where an absence says nothing; in format 1 it held everyone.
+-- ARGV: book, expiry, the key that must exist or '', and rows of digest (8) and cell (5); repeated.
 local NONE, REFUSED, NO_TIME = string.rep('\0', 5), string.rep('\255', 5), string.rep('\0', 6)
 local cells, count = {}, 0
-for job = 2, #ARGV, 3 do
-  local locate, rows = open_table(ARGV[job] .. 'u', ARGV[job + 1]), ARGV[job + 2]
+for job = 2, #ARGV, 4 do
+  local locate, rows = open_table(ARGV[job] .. 'u', ARGV[job + 1]), ARGV[job + 3]
+  local complete = ARGV[job + 2] == '' or UPGRADING or call('EXISTS', HERE .. ARGV[job + 2]) == 1
   for at = 1, #rows, 13 do
     local digest, cell = sub(rows, at, at + 7), sub(rows, at + 8, at + 12)
     local key, part = locate(digest)
-    local stored = cell ~= NONE and redis.pcall('HSETNX', key, digest, NO_TIME .. cell)
+    local stored = not complete or cell ~= NONE and redis.pcall('HSETNX', key, digest, NO_TIME .. cell)
     if stored ~= 1 then
       local row = call('HGET', key, digest)
       cell = row and sub(row, 7) or stored and REFUSED or NONE

@@ -1,7 +1,9 @@
 -- KEYS[1] holds the store's id, and ARGV[1] is the one that the caller knows. If they differ, Redis has
--- lost its data, and going on would hand enrolled users a fresh draw.
+-- lost its data, and going on would hand enrolled users a fresh draw. An id begins with its data's format.
 local call = redis.call
-if call('GET', KEYS[1]) ~= ARGV[1] then
+local STAMPED = call('GET', KEYS[1])
+local UPGRADING = STAMPED ~= ARGV[1]
+if UPGRADING and STAMPED ~= '1' .. string.sub(ARGV[1], 2) then
   return redis.error_reply('STORELOST the store id differs')
 end
 local HERE = string.sub(KEYS[1], 1, -6)
@@ -16,9 +18,9 @@ local function whole(number)
   return string.format('%.0f', number)
 end
 
--- While a backup reads the ledger and the log, the scripts that would change them refuse.
+-- While a backup reads the ledger and the archive, the scripts that would change them refuse.
 local STILL = 'STILL a backup is being taken'
 local function held_still()
-  return call('EXISTS', HERE .. 'lease:backup') == 1
+  return call('EXISTS', HERE .. 'lease:2:backup') == 1
 end
 

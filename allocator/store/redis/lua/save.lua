@@ -1,7 +1,8 @@
 -- Replaces or deletes an experiment if nobody else has since it was read, and rings the bell.
 -- Returns the new revision, 0 for a lost race, or the key of an experiment whose layer range overlaps.
 -- ARGV: key, old token, new token, document ('' to delete), layer claim as JSON or '', the prefix of its own
--- keys, history entry or '', epoch number, epoch.
+-- keys, history entry or '', epoch number, epoch, and for the log the definition ('' if it is as before)
+-- and the epoch.
 local key, token, document, claim, own = ARGV[2], ARGV[4], ARGV[5], ARGV[6], HERE .. ARGV[7]
 if (call('HGET', HERE .. 'tokens', key) or '') ~= ARGV[3] then return 0 end
 
@@ -24,10 +25,14 @@ if document == '' then
 else
   call('HSET', HERE .. 'experiments', key, document)
   call('HSET', HERE .. 'tokens', key, token)
-  call('HSET', own .. 'epochs', ARGV[9], ARGV[10])
+  if call('HGET', own .. 'epochs', ARGV[9]) ~= ARGV[10] then
+    call('HSET', own .. 'epochs', ARGV[9], ARGV[10])
+    if log_is_open() then append('epochs', ARGV[12]) end
+  end
   if ARGV[8] ~= '' then call('RPUSH', own .. 'history', ARGV[8]) end
 end
 if claim == '' then call('HDEL', HERE .. 'layers', key) else call('HSET', HERE .. 'layers', key, claim) end
+if ARGV[11] ~= '' and log_is_open() then append('definitions', ARGV[11]) end
 
 local revision = call('HINCRBY', HERE .. 'catalog', 'revision', 1)
 call('HSET', HERE .. 'catalog', 'token', token)

@@ -1,0 +1,1 @@
+"""Attribution, stated in SQL, and the database that runs it."""

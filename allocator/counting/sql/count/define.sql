@@ -1,0 +1,12 @@
+-- The catalog's metrics, as the other statements want them.
+
+CREATE OR REPLACE TEMP TABLE used_events AS SELECT DISTINCT name_key(event) AS event FROM incoming;
+
+CREATE OR REPLACE TEMP TABLE defined_metrics AS
+SELECT
+    * EXCLUDE (event), phase_key(generation, phase_id) AS phase, name_key(generation) AS experiment,
+    unnest(
+        CASE WHEN has_carried_totals THEN [name_key(event), own_event(phase, metric)] ELSE [name_key(event)] END
+    ) AS event
+FROM incoming
+WHERE phase_id IS NOT NULL;

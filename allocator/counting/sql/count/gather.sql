@@ -1,0 +1,31 @@
+-- Copies the chosen facts in order of unit. They can then be counted a range of units at a time, in memory
+-- that does not grow with their number.
+
+CREATE OR REPLACE TEMP TABLE phases AS
+SELECT DISTINCT phase, opened_at, closed_at, period_length, buckets_per_doubling FROM metrics;
+
+CREATE OR REPLACE TEMP TABLE chosen_answers AS
+SELECT
+    phase, unit, period, enrolled_at, grp, slot, epoch, batch, replaced_in,
+    opened_at + (period + 1) * period_length AS period_end,
+    COLUMNS(lambda name: name = 'arrival' OR (getvariable('with_ids') AND name IN ('user_id', 'reason', 'propensity')))
+FROM wanted_answers
+JOIN phases USING (phase)
+ORDER BY unit;
+
+CREATE OR REPLACE TEMP TABLE chosen_events AS
+FROM wanted_events
+WHERE event IN (SELECT event FROM metrics) AND unit IN (SELECT DISTINCT unit FROM chosen_answers)
+ORDER BY unit;
+
+-- For events under an anonymous id, the enrolments of the user id that they also have.
+CREATE OR REPLACE TEMP TABLE chosen_rivals AS
+SELECT
+    links.unit, preferred, phase, enrolled_at, batch, replaced_in,
+    opened_at + (period + 1) * period_length AS period_end
+FROM (SELECT DISTINCT unit, preferred FROM chosen_events WHERE preferred IS NOT NULL) AS links
+JOIN first_answers ON first_answers.unit = preferred
+JOIN phases USING (phase)
+ORDER BY links.unit;
+
+SELECT (SELECT count(*) FROM chosen_answers) + (SELECT count(*) FROM chosen_events);

@@ -1,0 +1,4 @@
+-- Events that have found an enrolment no longer wait for one.
+
+DELETE FROM unmatched
+WHERE ordinal IN (SELECT ordinal FROM matches WHERE ordinal >= (SELECT min(ordinal) FROM unmatched));

@@ -1,0 +1,41 @@
+-- Format 1 kept a total for each unit and metric, and not the events behind it. A total becomes one event,
+-- under a name that only its metric listens to, and is then counted like any other.
+
+CREATE OR REPLACE TEMP TABLE carried AS
+SELECT
+    *, phase_key(generation, phase_id) AS phase, own_event(phase, metric) AS own_event,
+    -row_number() OVER () AS ordinal
+FROM incoming
+WHERE part <> 'enrolment';
+
+-- The events that a metric has counted, and those that were still waiting for it, must not count again.
+INSERT INTO tokens
+SELECT xor(low_bits(token::HUGEINT), unnest([name_key(event), own_event])), NULL, false
+FROM carried WHERE part = 'token'
+UNION
+SELECT xor(id_token(unit, token), name_key(event)), NULL, false
+FROM carried WHERE part = 'event';
+
+CREATE OR REPLACE TEMP TABLE arrivals AS
+SELECT row_number() OVER () AS arrival, *
+FROM (
+    SELECT
+        ordinal, carried.batch, own_event AS event,
+        -- At the start of its delay bucket, but within its period and its phase.
+        least(enrolled_at + CASE WHEN key > 0 THEN 500 << key ELSE 0 END, timestamp) AS happened_at,
+        total AS value,
+        period AS event_digest,  -- an upgrade that was cut short carries some totals twice
+        NULL::UBIGINT AS experiment, unit AS first_id, NULL::BIGINT AS second_id
+    FROM carried
+    JOIN first_answers USING (unit, phase, period)
+    WHERE part = 'total' AND replaced_in IS NULL
+    UNION ALL
+    SELECT ordinal, batch, own_event, timestamp, total, token, NULL, unit, nullif(other_unit, 0)
+    FROM carried
+    WHERE part = 'event'
+);
+
+INSERT INTO carried_sums
+SELECT phase, axis, metric, grp, slot, key, units, total, squares, timestamp, batch
+FROM carried
+WHERE part = 'sums';

@@ -1,0 +1,39 @@
+"""Waiting a moment for what was answered and acknowledged before now, so that callers see their own work."""
+
+from contextlib import suppress
+
+from allocator.core.errors import Unavailable
+from allocator.service import clock
+from allocator.service.node import Node, alive
+from allocator.store.redis.sums import QUICK_ROWS
+
+_DRAIN_SECONDS = 1.0
+_COUNT_SECONDS = 5.0
+
+
+async def wait_for_answers(node: Node) -> bool:
+    """Whether the log now has those of every live node."""
+    asked_at = clock.now()
+
+    async def logged() -> bool:
+        return all(member.value >= asked_at for member in alive(await node.presence.nodes.members()))
+
+    return await clock.wait_until(logged, _DRAIN_SECONDS)
+
+
+async def wait_for_sums(node: Node) -> int:
+    """A time before which the sums now miss nothing, or 0. A counter with much history is not waited for."""
+    asked_at = clock.now()
+    logged = await wait_for_answers(node)
+    log, state = await node.stream.state(), await node.sums.counter()
+
+    async def counted() -> bool:
+        progress = (await node.sums.counter()).progress
+        return bool(progress.version) and progress.batch >= log.last
+
+    is_quick = state.progress.rows < QUICK_ROWS and not state.failure
+    if is_quick and state.progress.batch < log.last:
+        with suppress(Unavailable):  # a full Redis can still be read
+            await node.sums.want(log.last)
+    in_time = await clock.wait_until(counted, _COUNT_SECONDS if is_quick else 0)
+    return asked_at if logged and in_time else 0

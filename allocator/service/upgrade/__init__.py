@@ -1,0 +1,1 @@
+"""Converting, once, what format 1 stored."""

@@ -1,0 +1,122 @@
+"""Each phase's sums, as the counter publishes them, and how far it has got."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from allocator.core.errors import Unavailable
+from allocator.stats.counts import Counts
+from allocator.store.redis import keys
+from allocator.store.redis.client import Client
+from allocator.store.redis.scripts import Script
+
+LEASE = "counter"
+QUICK_ROWS = 2_000_000  # with fewer, a pass is quick enough to be made on request
+
+_MARK, _READ = Script("mark"), Script("read_sums")
+_PUBLISH, _PROGRESS = Script("counter", "publish"), Script("tally", "counter", "progress")
+_PIECE_BYTES = 256 << 10
+_PHASES_PER_CALL = 200
+_TRIES = 20
+
+PhaseId = tuple[str, int]  # the experiment's generation, and the phase's id
+
+
+class Progress(msgspec.Struct, frozen=True):
+    batch: int = 0  # the sums hold the log up to this one
+    as_of: int = 0  # and so all that was acknowledged before this time, except by silent nodes
+    settled_events: int = 0  # of all that the log has had, those that no longer wait for anything
+    rows: int = 0  # that the counter keeps
+    version: str = ""  # changes whenever any sums do
+
+
+class CounterState(NamedTuple):
+    progress: Progress
+    wanted: int  # the batch that somebody is waiting for
+    failure: str | None  # why the last pass failed
+    exports: int  # that wait to be begun
+
+
+class LogEnd(NamedTuple):
+    batch: int
+    events: int
+
+
+class Publisher(NamedTuple):
+    holder: str
+    cache: str
+    batch: int
+
+
+class Sums:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    async def counter(self) -> CounterState:
+        (progress, wanted, failure), exports = await self._client.atomically(
+            ("HMGET", keys.shared("counter"), "progress", "wanted", "failure"),
+            ("LLEN", keys.shared("exports")),
+        )
+        return CounterState(
+            progress=msgspec.json.decode(progress or b"{}", type=Progress),
+            wanted=int(wanted or 0),
+            failure=failure.decode() if failure else None,
+            exports=exports,
+        )
+
+    async def want(self, batch: int) -> None:
+        await self._client.atomically(("HSET", keys.shared("counter"), "wanted", batch))
+
+    async def note_failure(self, sentence: str) -> None:
+        await self._client.atomically(("HSET", keys.shared("counter"), "failure", sentence))
+
+    async def mark(self, cache: str, loaded: int) -> LogEnd | None:
+        """The log's end, or None if it is no longer the log from which the cache loaded its batches."""
+        end = await self._client.run(_MARK, cache, loaded, replicate=True)
+        return LogEnd(*end) if end else None
+
+    async def publish(self, by: Publisher, phase: PhaseId, counts: Counts) -> None:
+        data, version = counts.pack(), secrets.token_hex(4)
+        starts = range(0, len(data), _PIECE_BYTES)
+        for index, start in enumerate(starts, 1):
+            piece = data[start : start + _PIECE_BYTES]
+            await self._write(_PUBLISH, by, keys.sums(*phase), version, index, len(starts), piece)
+
+    async def advance(self, by: Publisher, progress: Progress, tallies: Mapping[str, int]) -> None:
+        await self._write(_PROGRESS, by, msgspec.json.encode(tallies), msgspec.json.encode(progress))
+
+    async def read(self, phase: PhaseId) -> Counts:
+        for _ in range(_TRIES):
+            if (data := await self._read_pieces(phase)) is not None:
+                return Counts.unpack(data)
+        raise Unavailable("The sums keep changing while they are read: retry.", "contended")
+
+    async def versions(self, phases: Sequence[PhaseId]) -> list[bytes | None]:
+        """Each changes when its phase's sums do."""
+        heads: list[bytes | None] = []
+        for start in range(0, len(phases), _PHASES_PER_CALL):
+            some = phases[start : start + _PHASES_PER_CALL]
+            heads += await self._client.atomically(
+                *(("HGET", keys.shared(keys.sums(*phase)), "head") for phase in some)
+            )
+        return heads
+
+    async def _read_pieces(self, phase: PhaseId) -> bytes | None:
+        """None if newer sums came meanwhile."""
+        found = await self._client.run(_READ, keys.sums(*phase), 1)
+        if not found:
+            return b""
+        version, _, count = found[0].split()
+        pieces = [found[1]]
+        for index in range(2, int(count) + 1):
+            found = await self._client.run(_READ, keys.sums(*phase), index)
+            pieces.append(found[1] if found else None)
+        if not all(piece and piece.startswith(version) for piece in pieces):
+            return None
+        return b"".join(piece.removeprefix(version) for piece in pieces)
+
+    async def _write(self, script: Script, by: Publisher, *arguments: bytes | str | int) -> None:
+        if not await self._client.run(script, keys.lease(LEASE), *by, *arguments):
+            raise Unavailable("The counter lost its lease, or Redis lost writes.", "redis_unavailable")

@@ -1,0 +1,152 @@
+"""Seeded experiments, answers and events, in plain Python, and their way into an engine."""
+
+import random
+from typing import NamedTuple
+
+import msgspec
+from xxhash import xxh3_64_intdigest
+
+from allocator.core import editing
+from allocator.core.cells import Cell
+from allocator.core.definition import Definition
+from allocator.core.events import Event
+from allocator.core.experiment import Phase
+from allocator.core.outcome import Entry
+from allocator.counting.engine import COLUMNS
+from allocator.store.archive.tables import tables_of
+from allocator.store.batches import Answers, Events
+from allocator.store.disk.journal import Frame
+from allocator.store.redis.stream import Batch
+
+START = 1_800_000_000_000
+SPAN = 60_000
+NOW = START + 100 * SPAN
+METRICS = [
+    {"key": "bought", "event": "buy", "window": "20s"},
+    {"key": "spent", "event": "buy", "type": "value", "window": "30s"},
+    {"key": "seen", "event": "see", "window": "7d"},
+]
+
+
+class Answer(NamedTuple):
+    experiment: str
+    user: str
+    time: int
+    cell: Cell
+    draw: str | None = None  # its assignment id, if it is a per-request draw
+
+
+class Sent(NamedTuple):
+    event: str
+    time: int
+    value: float | None = None
+    user: str | None = None
+    anonymous: str | None = None
+    event_id: str | None = None
+    draw: str | None = None
+    only_in: str | None = None  # it had only the assignment id of this experiment's answer to `user`
+
+
+def experiment(key, closed_at=None, opened_at=START, metrics=METRICS, **fields):
+    definition = Definition(variants=[{"key": "a"}, {"key": "b"}], metrics=metrics, **fields)
+    created = editing.create(key, definition, START, f"{digest(key):016x}", "00" * 16).experiment
+    return created.but(phases={"live": Phase(id=1, opened_at=opened_at, closed_at=closed_at)})
+
+
+def experiments():
+    return {
+        one.key: one
+        for one in (
+            experiment("lasting"),
+            experiment("short", opened_at=START + SPAN // 4, closed_at=START + 3 * SPAN // 4),
+            experiment("reshuffled", reshuffle_every="10s"),
+            experiment("often-reshuffled", reshuffle_every="2s"),
+            experiment("draws", unit="request"),
+        )
+    }
+
+
+def random_facts(seed, users=25, answers=150, events=300):
+    """No two answers share a time. An event_id is used again only by a true copy, or by another person."""
+    rng, catalog = random.Random(seed), experiments()
+    names = [f"u{number}" for number in range(users)]
+    answered = []
+    for number, time in enumerate(rng.sample(range(START, START + SPAN), answers)):
+        key = rng.choice(list(catalog))
+        cell = Cell(rng.choice([0, 0, 0, 1, 2, 3]), rng.randrange(2), rng.randint(1, 3))
+        time = max(time, catalog[key].phases["live"].opened_at + number)
+        answered.append(Answer(key, rng.choice(names), time, cell, f"r{number}" if key == "draws" else None))
+    draws = [answer for answer in answered if answer.draw]
+    sent = []
+    for number in range(events):
+        value = rng.choice([None, 0, 0.1, 0.2, -0.3, 5, -5, 1e9, -1e9, round(rng.lognormvariate(2, 1), 2)])
+        event = Sent(
+            rng.choice(["buy", "buy", "see", "other"]), rng.randrange(START - 9_000, START + 2 * SPAN), value
+        )
+        user, other = rng.sample(names, 2)
+        ids = rng.choice(
+            [
+                {"user": user},
+                {"user": user},
+                {"anonymous": user},
+                {"user": user, "anonymous": other},
+                {"user": f"never-{user}", "anonymous": user},
+                {"user": user, "only_in": rng.choice(list(catalog))},
+                {"draw": rng.choice(draws).draw},
+                {"draw": rng.choice(draws).draw, "user": user},
+            ]
+        )
+        sent.append(event._replace(event_id=rng.choice([None, f"e{number}"]), **ids))
+    return answered, sent
+
+
+def digest(text):
+    return text and xxh3_64_intdigest(text.encode())
+
+
+def load(engine, catalog, facts):
+    """As one batch for each run of answers or events, by the code that the log's stream uses."""
+    batches = []
+    for kind, mine in (("assignments", Answer), ("events", Sent)):
+        if some := [fact for fact in facts if isinstance(fact, mine)]:
+            batch = (
+                _answers(catalog, some)
+                if mine is Answer
+                else Events(NOW, [_event(catalog, one) for one in some])
+            )
+            batches.append(Batch(engine.loaded + len(batches) + 1, kind, msgspec.msgpack.encode(batch)))
+    tables = [(kind, table.select(COLUMNS[kind])) for kind, table in tables_of(batches)]
+    engine.load(tables, engine.loaded + len(batches), tallied=0)
+
+
+def _answers(catalog, answers):
+    frames = []
+    for serial, answer in enumerate(answers):
+        one = catalog[answer.experiment]
+        periods = one.periods("live")
+        book, cell = periods.book(periods.number(answer.time)), answer.cell
+        entry = Entry(
+            one.key, one.generation, "live", "ab"[cell.slot], "split", True, 0.5, cell.epoch, None, book,
+            cell.pack(), False, bool(answer.draw),
+        )  # fmt: skip
+        tickets = {0: answer.draw} if answer.draw else {}
+        frames.append(
+            Frame(answer.time, serial, [msgspec.msgpack.encode(entry)], [answer.user.encode()], tickets, True)
+        )
+    return Answers.of("0", [msgspec.msgpack.encode(frame) for frame in frames])
+
+
+def _event(catalog, sent):
+    return Event(
+        event=sent.event,
+        timestamp=sent.time,
+        value=sent.value,
+        user_id=None if sent.only_in else sent.user,
+        anonymous_id=sent.anonymous,
+        event_id=sent.event_id,
+        user_digest=digest(sent.user),
+        anonymous_digest=digest(sent.anonymous),
+        event_digest=digest(sent.event_id),
+        draw_digest=digest(sent.draw),
+        generation=catalog[sent.only_in].generation if sent.only_in else None,
+    )
