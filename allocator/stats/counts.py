@@ -93,8 +93,5 @@ def _stand_ins(buckets: NDArray[Any], share: float) -> Floats:
     size = counts[bucket]
     from_middle = np.arange(len(bucket)) - ends[bucket] + (size + 1) / 2
     steps = deviations[bucket] * np.sqrt(12 / np.maximum(size**2 - 1, 1))
-    values = means[bucket] + from_middle * steps
-    # To 12 digits, so that equal prices are equal again, however they were summed.
-    scale = 10.0 ** np.clip(11 - np.floor(np.log10(np.abs(values))), 0, 300)
-    rounded: Floats = np.round(values * scale) / scale
-    return rounded
+    values: Floats = means[bucket] + from_middle * steps
+    return values

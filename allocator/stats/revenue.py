@@ -23,6 +23,7 @@ _FAMILIES: dict[str, Callable[[Floats], Fit]] = {
 _DISTANCE = 1.25
 _TOLERATED_DISTANCE = 0.02
 _UNLIKELY = 0.001
+_LAST_DIGITS = 1e-9
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,10 @@ def _mixed_scores(variant: _Variant, fit: Fit) -> Floats:
 
 def _normal_over_zeros(variants: list[_Variant]) -> _Fitted:
     """A density cannot be set against a mixture's mass at zero, so it is taken over one step of the data."""
-    step = np.diff(np.unique(np.concatenate([[0.0], *(variant.values for variant in variants)]))).min()
+    values = np.unique(np.concatenate([[0.0], *(variant.values for variant in variants)]))
+    steps = np.diff(values)
+    # Equal totals that were added up in another order differ in their last digits, which is no step.
+    step = steps[steps > _LAST_DIGITS * np.abs(values[1:])].min()
     fits = [_fit_with_zeros(variant, float(step)) for variant in variants]
     return _Fitted("normal", fits, False, np.concatenate([fit.scores for fit in fits]))
 

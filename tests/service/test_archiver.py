@@ -13,18 +13,20 @@ from allocator.service.settings import Settings
 from allocator.store.batches import Answers
 from allocator.store.disk.journal import Frame
 from allocator.store.redis import keys
+from allocator.store.redis.stream import Tallies
 from tests.harness.redis import RedisServer
 
 ENTRY = Entry("key", "generation", None, "a", "draft", False, None, None, None, None, None, False, False)
 
 
 async def log(node, writer):
-    """Fifteen batches of one answer each, which is more than one read takes."""
+    """Fifteen batches of one long answer each, which is more than one read takes."""
     for serial in range(15):
-        frame = Frame(1_800_000_000_000, serial, [msgspec.msgpack.encode(ENTRY)], [writer.encode()], {})
-        await node.stream.append(
-            writer, range(serial, serial + 1), Answers.of(writer, [frame])[0], [], 1 << 30
+        frame = Frame(
+            1_800_000_000_000, serial, [msgspec.msgpack.encode(ENTRY)], [writer.encode() * 12_000], {}
         )
+        batch = msgspec.msgpack.encode(Answers.of(writer, [msgspec.msgpack.encode(frame)]))
+        await node.stream.append(None, "assignments", [batch], 1 << 30, Tallies())
 
 
 @pytest.mark.parametrize("reads_before", [1, 2])
@@ -53,7 +55,7 @@ def test_no_file_is_listed_from_a_log_that_redis_has_since_lost(tmp_path, reads_
     with RedisServer(tmp_path / "redis") as redis:
         asyncio.run(run())
     (file,) = (tmp_path / "data").glob("archive/assignments/*/*")
-    assert pq.read_table(file)["user_id"].to_pylist() == ["kept"] * 15
+    assert pq.read_table(file)["user_id"].to_pylist() == ["kept" * 12_000] * 15
 
 
 async def archive_all(archiver, node):

@@ -1,5 +1,6 @@
 import random
 
+import msgspec
 import pytest
 
 from allocator.store.disk.journal import HEADER, Frame, Journal
@@ -20,7 +21,7 @@ def read(folder):
     (segment,) = list_segments(folder)
     stretch = read_stretch(segment, 0)
     assert stretch.end == segment.size
-    return [frame.serial for frame in stretch.frames], stretch.damaged
+    return [msgspec.msgpack.decode(body, type=Frame).serial for body in stretch.frames], stretch.damaged
 
 
 def test_a_segment_cut_at_any_byte_gives_its_whole_records(tmp_path):

@@ -9,10 +9,11 @@ from tests.harness.waiting import eventually
 
 
 def report(node, key, phase="live"):
-    """Less what depends on the clock, and the note that a late metric counts only from when it was added."""
+    """Less what depends on the clock, and a score that in the release depended on rounding errors."""
     found = node.results(key, phase=phase)
     del found["as_of"]
-    found["notes"] = [note for note in found["notes"] if " was added at " not in note]
+    for model in filter(None, (metric.get("model") for metric in found["metrics"])):
+        model["ranking"] = [rank for rank in model["ranking"] if rank["name"] != "normal"]
     return found
 
 

@@ -16,7 +16,7 @@ CREATE TABLE sizes (phase UBIGINT, units BIGINT);
 -- user id as `preferred`. `experiment` is null unless it may count in only one.
 CREATE TABLE distinct_events (
     event UBIGINT, unit BIGINT, preferred BIGINT, experiment UBIGINT, happened_at BIGINT, value DOUBLE,
-    batch BIGINT, ordinal BIGINT
+    received_at BIGINT, batch BIGINT, ordinal BIGINT
 );
 CREATE TABLE tokens (token UBIGINT, experiment UBIGINT, is_second BOOLEAN);
 

@@ -32,8 +32,8 @@ class CarriedPhase:
         self._periods = experiment.periods(name)
         self._now = now
 
-    async def batches(self, waiting: Sequence[WaitingEvents]) -> AsyncIterator[bytes]:
-        """A total needs its enrolment before it, and a waiting event the tokens."""
+    async def counted(self) -> AsyncIterator[bytes]:
+        """A total needs its enrolment before it."""
         for book in [] if self._per_request else self._books(self._periods):
             async for rows in self._table(book, "u", format_1.ENROLMENT):
                 yield self._enrolments(book, rows)
@@ -45,12 +45,14 @@ class CarriedPhase:
                     yield self._batch(
                         "token", rows, metric=position, event=metric.event_name, token=rows["token"]
                     )
-            for batch in self._waiting_events(position, metric, waiting):
-                yield batch
         if self._per_request or self._periods.length:
             sums = await self._old.sums(self._generation, self._phase.id)
             if len(sums):
                 yield self._sums(sums)
+
+    def uncounted(self, waiting: Sequence[WaitingEvents]) -> Iterator[bytes]:
+        for position, metric in enumerate(self._metrics):
+            yield from self._waiting_events(position, metric, waiting)
 
     def _periods_of(self, metric: Metric) -> Periods:
         """A draw's totals were kept by its day, until a week after its window."""

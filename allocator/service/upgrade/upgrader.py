@@ -75,16 +75,17 @@ async def convert(client: Client) -> None:
     await old.fence()
     if not log.is_listed:
         await old.list_volumes()
-    waiting, done = await old.waiting_events(), await old.carried()
-    for experiment in await _experiments(client):
+    experiments, done = await _experiments(client), await old.carried()
+    for experiment in experiments:
         if experiment.generation not in done:
-            for name in experiment.phases:
-                async for batch in CarriedPhase(old, experiment, name, clock.now()).batches(waiting):
-                    await old.carry("carried", batch)
-            await _log_definition(client, experiment)
-            if experiment.needs_backfill and not experiment.weights_pending:
-                await Ledger(client).note_backfilled(experiment.generation)
+            await _carry_counted(client, experiment)
             await old.note_carried(experiment.generation)
+    await old.end_counted_data()
+    waiting = await old.waiting_events()
+    for experiment in experiments:
+        for name in experiment.phases:
+            for batch in CarriedPhase(old, experiment, name, clock.now()).uncounted(waiting):
+                await old.carry("carried", batch)
     await old.open_log(clock.now())
 
 
@@ -93,8 +94,13 @@ async def finish(client: Client) -> None:
     await OldStore(client).delete({f"{one.generation}:{one.phases['live'].id}" for one in with_ledgers})
 
 
-async def _log_definition(client: Client, experiment: Experiment) -> None:
+async def _carry_counted(client: Client, experiment: Experiment) -> None:
     old, numbers = OldStore(client), range(1, experiment.epoch.number + 1)
+    for name in experiment.phases:
+        async for batch in CarriedPhase(old, experiment, name, clock.now()).counted():
+            await old.carry("carried", batch)
+    if experiment.needs_backfill and not experiment.weights_pending:
+        await Ledger(client).note_backfilled(experiment.generation)
     await old.carry("definitions", definition_batch(experiment, clock.now(), None))
     for start in range(0, len(numbers), _EPOCHS_PER_BATCH):
         if epochs := await Catalog(client).weights(

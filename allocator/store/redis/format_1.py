@@ -116,7 +116,7 @@ class OldStore:
         return [msgspec.msgpack.decode(batch, type=WaitingEvents) for batch in batches]
 
     async def carry(self, kind: Kind, batch: bytes) -> None:
-        await self._client.run(_CARRY, 0, entry_field(kind), batch, replicate=True)
+        await self._client.run(_CARRY, "append", entry_field(kind), batch, replicate=True)
 
     async def carried(self) -> set[str]:
         (generations,) = await self._client.atomically(("LRANGE", keys.shared("upgrade"), 0, -1))
@@ -125,8 +125,11 @@ class OldStore:
     async def note_carried(self, generation: str) -> None:
         await self._client.atomically(("RPUSH", keys.shared("upgrade"), generation))
 
+    async def end_counted_data(self) -> None:
+        await self._client.run(_CARRY, "counted", replicate=True)
+
     async def open_log(self, now: int) -> None:
-        await self._client.run(_CARRY, now, replicate=True)
+        await self._client.run(_CARRY, "open", now, replicate=True)
 
     async def delete(self, kept_ledgers: Container[str]) -> None:
         """All but the ledgers of some phases, each given as `generation:id`. Old nodes lose the store."""

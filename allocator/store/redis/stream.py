@@ -45,7 +45,7 @@ class LogState(NamedTuple):
     bytes: int  # in the stream
     events: int  # that it has ever had
     tallied: int  # the last batch whose events a counter has tallied
-    upgraded: int  # the last batch that an upgrade carried over
+    upgraded: int  # the last batch of what format 1 had counted
     upgraded_at: int  # events have been kept since then; always, if 0
     old_keys: bool  # of format 1 remain
     is_listed: bool  # the archive's volumes are listed, which an upgrade sees to first

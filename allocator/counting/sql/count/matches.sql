@@ -19,14 +19,13 @@ pairs AS (
 )
 SELECT ordinal, enrolment, enrolled_at, metric, is_value, window_length, covers_from, happened_at, value
 FROM pairs
+-- An event with two ids counts under its anonymous id only where its user id is not enrolled.
+ANTI JOIN rivals
+    ON rivals.preferred = pairs.preferred AND rivals.phase = pairs.phase
+    AND happened_at >= rivals.enrolled_at - skew() AND happened_at < coalesce(rivals.period_end, 1::BIGINT << 60)
 JOIN metrics USING (phase, event)
 WHERE happened_at >= enrolled_at - skew()
     AND happened_at BETWEEN opened_at - skew() AND closed_at
-    AND coalesce(pairs.experiment = metrics.experiment, true)
-    -- An event with two ids counts under its anonymous id only where its user id is not enrolled.
-    AND NOT EXISTS (
-        FROM rivals
-        WHERE rivals.preferred = pairs.preferred AND rivals.phase = pairs.phase
-            AND happened_at >= rivals.enrolled_at - skew()
-            AND coalesce(happened_at < rivals.period_end, true)
-    );
+    -- The skew is for the sender's clock. What had arrived before the phase opened is surely not its doing.
+    AND coalesce(received_at >= opened_at, true)
+    AND coalesce(pairs.experiment = metrics.experiment, true);

@@ -17,7 +17,7 @@ SELECT xor(id_token(unit, token), name_key(event)), NULL, false
 FROM carried WHERE part = 'event';
 
 CREATE OR REPLACE TEMP TABLE arrivals AS
-SELECT row_number() OVER () AS arrival, *
+SELECT row_number() OVER () AS arrival, NULL::BIGINT AS received_at, *
 FROM (
     SELECT
         ordinal, carried.batch, own_event AS event,

@@ -32,5 +32,5 @@ WHERE other.arrival < this.arrival
 INSERT INTO tokens SELECT token, experiment, is_second FROM first_seen WHERE arrival >= 0;
 
 INSERT INTO distinct_events
-SELECT event, unit, preferred, experiment, happened_at, value, batch, ordinal
+SELECT event, unit, preferred, experiment, happened_at, value, received_at, batch, ordinal
 FROM by_unit ANTI JOIN repeats USING (arrival);

@@ -2,7 +2,7 @@
 
 CREATE OR REPLACE TEMP TABLE new_events AS
 SELECT
-    batch << 20 | position AS ordinal, batch, name_key(event) AS event, timestamp AS happened_at,
+    batch << 20 | position AS ordinal, batch, name_key(event) AS event, timestamp AS happened_at, received_at,
     coalesce(value, 0) AS value, event_digest, user_digest, anonymous_digest, draw_digest,
     name_key(generation) AS experiment,
     CASE WHEN coalesce(user_id, anonymous_id, generation) IS NULL THEN name_key(assignment_id) END AS assignment,
@@ -16,12 +16,14 @@ WHERE new_events.assignment = old_ids.assignment;
 
 CREATE OR REPLACE TEMP TABLE arrivals AS
 SELECT
-    2 * ordinal AS arrival, ordinal, batch, event, happened_at, value, event_digest, experiment,
+    2 * ordinal AS arrival, ordinal, batch, event, happened_at, received_at, value, event_digest, experiment,
     coalesce(user_digest, anonymous_digest) AS first_id,
     CASE WHEN anonymous_digest <> user_digest THEN anonymous_digest END AS second_id
 FROM new_events
 WHERE coalesce(user_digest, anonymous_digest) IS NOT NULL
 UNION ALL
-SELECT 2 * ordinal + 1, ordinal, batch, event, happened_at, value, event_digest, NULL, draw_digest, NULL
+SELECT
+    2 * ordinal + 1, ordinal, batch, event, happened_at, received_at, value, event_digest, NULL,
+    draw_digest, NULL
 FROM new_events
 WHERE draw_digest IS NOT NULL;

@@ -1,9 +1,11 @@
--- Appends a batch that an upgrade has made, or with none opens the log to new facts. Once it is open, nothing
--- is done. ARGV: the time; then the batch's field and the batch.
+-- One step of an upgrade, unless that is over: 'append' a batch, note that the 'counted' data ends here, or
+-- 'open' the log to new facts. ARGV: the step; then a batch's field and the batch, or nothing, or the time.
 if log_is_open() then return 0 end
-if ARGV[3] then
+if ARGV[2] == 'append' then
   append(ARGV[3], ARGV[4])
+elseif ARGV[2] == 'counted' then
+  call('HSETNX', LOG_STATE, 'upgraded', call('HGET', LOG_STATE, 'last') or 0)
 else
-  call('HSET', LOG_STATE, 'upgraded', call('HGET', LOG_STATE, 'last') or 0, 'upgraded_at', ARGV[2])
+  call('HSET', LOG_STATE, 'upgraded_at', ARGV[3])
 end
 return 1
