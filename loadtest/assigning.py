@@ -130,6 +130,6 @@ def batches(seconds: int) -> Iterator[Row]:
             what, whole = f"`/assign/batch` of {size:,}", users / cpu.total()
             if size == 10_000:
                 yield Row.at_least(f"{what}, users answered", rate, 150_000, "/s")
-                yield Row.at_least(f"{what}, also enrolled and archived", whole, 150_000, " a CPU second")
+                yield Row.at_least(f"{what}, also archived and counted", whole, 150_000, " a CPU second")
             else:
-                yield Row(f"{what}, also enrolled and archived", figure(whole, " a CPU second"))
+                yield Row(f"{what}, also archived and counted", figure(whole, " a CPU second"))

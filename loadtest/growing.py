@@ -1,13 +1,9 @@
 """Memory and time as users, epochs and experiments grow in number."""
 
 import asyncio
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
-
-import numpy as np
-import redis
 
 from allocator.core.cells import Cell, Group
 from allocator.core.decision import LivePlan
@@ -18,21 +14,28 @@ from allocator.service.control.admin import Admin, Author
 from allocator.service.control.updater import Updater
 from allocator.service.node import Node
 from allocator.service.settings import Settings
-from allocator.store.batches import digests_of
-from allocator.store.disk.datadir import DataDir
+from allocator.store.disk.journal import Frame, Journal
 from allocator.store.redis import keys
-from allocator.store.redis.ledger import ENROLMENT
 from loadtest.assigning import enrol, get
 from loadtest.dashboard import page_seconds
 from loadtest.ingesting import event_bodies
-from loadtest.rig import bench_node, download, finish, load_node, timed
+from loadtest.rig import (
+    bench_node,
+    download,
+    finish,
+    load_node,
+    peak,
+    redis_megabytes,
+    resident_megabytes,
+    timed,
+)
 from loadtest.table import Row, figure
 from tests.harness.api import ids
 from tests.harness.serve import Serve
 
 
 class Size(NamedTuple):
-    bytes_per_user: float
+    redis_megabytes: float
     micros: float
     report_seconds: float
     log_rate: float
@@ -40,47 +43,39 @@ class Size(NamedTuple):
     backoffice_megabytes: float
 
 
-def _peak_megabytes(node: Serve, work: Callable[[], object]) -> float:
-    (process,), peak = node.children("backoffice"), 0
-    thread = threading.Thread(target=work)
-    thread.start()
-    while thread.is_alive():
-        peak = max(peak, process.memory_info().rss)
-        time.sleep(0.05)
-    return peak / 1e6
-
-
-def _size(node: Serve, key: str, store: redis.Redis, empty: int, seconds: int) -> Size:
-    users = node.total(key)
-    used = store.info("memory")["used_memory"] - empty
+def _size(node: Serve, key: str, seconds: int) -> Size:
+    users, used = node.total(key), redis_megabytes(node)()
     # Before the load, whose users would count too.
     report = min(timed(lambda: node.results(key)) for _ in range(3))
     rates = []
-
-    def stream() -> None:
+    with peak(lambda: resident_megabytes(node, "backoffice")) as megabytes:
         for path in ("assignments", "export"):
             rates.append(users / timed(lambda path=path: download(node, f"/admin/experiments/{key}/{path}")))
+    return Size(used, load_node(node, get(key), seconds).micros(), report, *rates, megabytes())
 
-    peak = _peak_megabytes(node, stream)
-    return Size(used / users, load_node(node, get(key), seconds).micros(), report, *rates, peak)
+
+def _ledger_bytes_per_user(users: int) -> float:
+    with bench_node() as node:
+        key, used = node.create(strategy="bandit"), redis_megabytes(node)
+        empty = used()
+        enrol(node, key, range(users))
+        return 1e6 * (used() - empty) / users
 
 
 def users(seconds: int) -> Iterator[Row]:
     sizes = []
     with bench_node() as node:
-        store = redis.Redis.from_url(DataDir(node.data_dir).private_redis_url())
-        key, empty = node.create(), store.info("memory")["used_memory"]
+        key = node.create()
         for added in (range(10**6), range(10**6, 10**7)):
             enrol(node, key, added)
             for body in event_bodies("conversion", added[::20]):
                 node.http.post("/events", content=body).raise_for_status()
             finish(node)
-            sizes.append(_size(node, key, store, empty, seconds))
+            sizes.append(_size(node, key, seconds))
     small, large = sizes
-    for name, size in (("1", small), ("10", large)):
-        yield Row.at_most(
-            f"Redis memory at {name} million users, 5% converting", size.bytes_per_user, 40, " B a user"
-        )
+    growth = (large.redis_megabytes - small.redis_megabytes) / 9
+    yield Row.at_most("Redis memory of a split, from 1 to 10 million users", growth, 1, " B a user")
+    yield Row.at_most("... of a bandit, at 1 million", _ledger_bytes_per_user(10**6), 40, " B a user")
     yield Row.at_most("CPU per answer, 10 million users against 1", large.micros / small.micros, 1.5, "x")
     yield Row.at_most(
         "Report time, 10 million users against 1", large.report_seconds / small.report_seconds, 1.5, "x"
@@ -95,13 +90,13 @@ def users(seconds: int) -> Iterator[Row]:
 
 
 async def _fill_epochs(settings: Settings, key: str, epochs: int, users: int) -> None:
-    """Straight into the store, since a bandit that updates once a second takes hours to open so many."""
+    """Straight into the catalog and a journal, since a bandit would take hours to open so many."""
     node, now = Node(settings), clock.now()
     await node.snapshot.refresh()
     experiment = node.snapshot.experiment(key)
     outcomes = Outcomes(experiment, "live", LivePlan(experiment, now).book)
-    digests = np.array_split(digests_of([user.encode() for user in ids(users)]), 2 * epochs)
-    jobs, weights = [], []
+    people = [user.encode() for user in ids(users)]
+    frames, weights, each = [], [], users // (2 * epochs)
     for number in range(1, epochs + 1):
         epoch = experiment.epoch.but(number=number)
         weights.append(
@@ -113,17 +108,15 @@ async def _fill_epochs(settings: Settings, key: str, epochs: int, users: int) ->
             )
         )
         for slot in (0, 1):
-            entry, some = outcomes.drawn(Cell(Group.COMPARED, slot, number), epoch).entry, digests.pop()
-            rows = np.zeros(len(some), ENROLMENT)
-            rows["digest"], rows["time_high"], rows["time_low"], rows["cell"] = (
-                some,
-                *divmod(now, 1 << 32),
-                entry.cell,
-            )
-            jobs.append((entry, rows))
+            record = outcomes.drawn(Cell(Group.COMPARED, slot, number), epoch).record
+            serial = each * len(frames)
+            frames.append(Frame(now, serial, [record] * each, people[serial : serial + each], {}))
     await node.client.atomically(*weights)
     await Admin(node).change(key, lambda latest, _: Change(latest.but(epoch=epoch)), Author("bench"))
-    await node.ledger.enrol(jobs)
+    journal = Journal(node.data.journal, settings.journal_limit)
+    for frame in frames:
+        journal.append(frame)
+    journal.close()
     await node.client.close()
 
 

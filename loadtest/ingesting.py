@@ -1,4 +1,4 @@
-"""Events, from the request to the sums."""
+"""Events through Segment's door, and one at a time. `loadtest.counting` measures large batches."""
 
 import json
 from collections.abc import Iterator
@@ -32,17 +32,17 @@ def segment_bodies(name: str, users: range, size: int = 1_000) -> list[bytes]:
     ]
 
 
-def _counted_per_cpu_second(node: Serve, name: str, users: int, every: int, path: str = "/events") -> float:
-    """One event for each user, of whom one in `every` is enrolled. Looks for late enrolments count too."""
+def _counted_per_cpu_second(node: Serve, name: str, users: int, path: str) -> float:
+    """One event for each user."""
     key = node.create(metrics=[{"key": name}])
-    enrol(node, key, range(0, users, every))
+    enrol(node, key, range(users))
     bodies = (event_bodies if path == "/events" else segment_bodies)(name, range(users))
     before = node_cpu(node)
     for body in bodies:
         node.http.post(path, content=body).raise_for_status()
     finish(node)
     cpu = node_cpu(node) - before
-    if (counted := node.total(key, "conversions")) != len(range(0, users, every)):
+    if (counted := node.total(key, "conversions")) != users:
         raise RuntimeError(f"{counted} conversions were counted")
     return users / cpu.total()
 
@@ -50,13 +50,8 @@ def _counted_per_cpu_second(node: Serve, name: str, users: int, every: int, path
 def events(seconds: int) -> Iterator[Row]:
     users = 100_000 * seconds
     with bench_node() as node:
-        everyone = _counted_per_cpu_second(node, "all", users, 1)
-        yield Row.at_least(
-            "`/events`, batches of 1,000, everyone enrolled", everyone, 50_000, " a CPU second"
-        )
-        tenth = _counted_per_cpu_second(node, "tenth", users, 10)
-        yield Row.at_least("`/events`, batches of 1,000, a tenth enrolled", tenth, 120_000, " a CPU second")
-        segment = _counted_per_cpu_second(node, "segment", users, 1, "/v1/batch")
-        yield Row.at_most("Segment's CPU, against `/events`", everyone / segment, 1.3, "x")
+        plain = _counted_per_cpu_second(node, "all", users, "/events")
+        segment = _counted_per_cpu_second(node, "segment", users, "/v1/batch")
+        yield Row.at_most("Segment's CPU, against `/events`", plain / segment, 1.3, "x")
         single = load_node(node, request("/events", {"user_id": f"u{USER}", "event": "all"}), seconds)
         yield Row("`/events`, one event a call", figure(1e6 / single.micros(), " a CPU second"))

@@ -1,7 +1,6 @@
 """`GET /assign` on a split, log on, beside the peers: `python -m loadtest.peers [--flagr BINARY]`."""
 
 import argparse
-import os
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -18,6 +17,7 @@ from loadtest.rig import (
     download,
     load_node,
     median,
+    move,
 )
 from loadtest.table import Row, figure, print_rows, print_table
 from tests.harness.serve import Serve
@@ -26,18 +26,12 @@ _APART = "allocator, the rest on wrk's core"
 
 
 def _with_the_core_to_itself(node: Serve, seconds: int) -> Run:
-    """The worker alone on its core, as Flagr is. Redis, the drainer and the updater then slow wrk instead."""
-
-    def move(core: int) -> None:
-        for process in (process for role in ROLES[1:] for process in node.children(role)):
-            for thread in process.threads():
-                os.sched_setaffinity(thread.id, {core})
-
-    move(LOAD_CORE)
+    """The worker alone on its core, as Flagr is. The node's other processes then slow wrk instead."""
+    move(node, ROLES[1:], {LOAD_CORE})
     try:
         return load_node(node, others.ASSIGN, seconds)
     finally:
-        move(SERVER_CORE)
+        move(node, ROLES[1:], {SERVER_CORE})
 
 
 def compare(seconds: int, rounds: int, flagr: Path | None) -> list[Row]:

@@ -5,15 +5,19 @@ import json
 import os
 import subprocess
 import tempfile
+import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import redis
 
+from allocator.store.disk.datadir import DataDir
 from tests.harness.serve import Serve
 from tests.harness.waiting import eventually
 
@@ -22,7 +26,9 @@ ON_SERVER_CORE = ("taskset", "-c", str(SERVER_CORE))
 BOTH_CORES = ("taskset", "-c", f"{SERVER_CORE},{LOAD_CORE}")
 CONNECTIONS = 64
 USER = "@" * 12
-ROLES = ("worker", "drainer", "redis", "updater", "backoffice")
+ROLES = ("worker", "drainer", "redis", "counter", "updater", "backoffice")
+
+Maker = Callable[..., Serve]  # `Serve`, or a release's `serve`
 
 _first_users = itertools.count(10**8, 10**8)
 
@@ -76,25 +82,68 @@ def node_cpu(node: Serve) -> Counter[str]:
     return cpu
 
 
+def resident_megabytes(node: Serve, role: str) -> float:
+    with suppress(psutil.NoSuchProcess):
+        return sum(process.memory_info().rss for process in node.children(role)) / 1e6
+    return 0
+
+
+def redis_megabytes(node: Serve) -> Callable[[], float]:
+    store = redis.Redis.from_url(DataDir(node.data_dir).private_redis_url())
+    return lambda: store.info("memory")["used_memory"] / 1e6
+
+
 @contextmanager
-def bench_node(**settings: object) -> Iterator[Serve]:
+def peak(read: Callable[[], float], every: float = 0.1) -> Iterator[Callable[[], float]]:
+    """Reads throughout the block. Afterwards, what it gave returns the greatest reading."""
+    done = threading.Event()
+
+    def watch() -> float:
+        most = read()
+        while not done.wait(every):
+            most = max(most, read())
+        return max(most, read())
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            yield pool.submit(watch).result
+        finally:
+            done.set()
+
+
+@contextmanager
+def bench_node(make: Maker = Serve, **settings: object) -> Iterator[Serve]:
     """One worker. It archives every second, so that even a short run pays for its Parquet files."""
     os.sched_setaffinity(0, {LOAD_CORE})
-    settings = {"workers": 1, "archive_every": "1s", **settings}
-    with tempfile.TemporaryDirectory() as folder, Serve(Path(folder), ON_SERVER_CORE, **settings) as node:
+    settings = {"workers": 1, "archive_every": "1s", "prefix": ON_SERVER_CORE, **settings}
+    with tempfile.TemporaryDirectory() as folder, make(Path(folder), **settings) as node:
         yield node
 
 
+def move(node: Serve, roles: Iterable[str], cores: set[int]) -> None:
+    for process in (process for role in roles for process in node.children(role)):
+        for thread in process.threads():
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(thread.id, cores)
+
+
+def is_counted(node: Serve, until: float, archived: bool = False) -> bool:
+    """Whether the sums hold all that was answered or acknowledged before a Unix time."""
+    asked_at, found = time.time(), node.status()
+    age = found.get("counter_age_seconds", 0)  # the release has no counter
+    if not found["redis_up"] or age is None or asked_at - age < until:
+        return False
+    return not (
+        archived and (found["journal_backlog_bytes"] or found["stream_bytes"] or found["inbox_events"])
+    )
+
+
 def finish(node: Serve) -> None:
-    """Wait until all that was answered or acknowledged has been enrolled, counted and archived."""
-
-    def idle() -> bool:
-        found = node.status()
-        return not (found["journal_backlog_bytes"] or found["stream_bytes"] or found["inbox_events"])
-
+    """Wait until all that was answered or acknowledged has been archived and counted."""
+    began = time.time()
     # Each status call costs the node some CPU, which is charged to the run.
     time.sleep(0.5)
-    eventually(lambda: idle() or time.sleep(0.4) or False, 600)
+    eventually(lambda: is_counted(node, began, archived=True) or time.sleep(0.4) or False, 3_600)
 
 
 def load_node(node: Serve, template: str, seconds: int, users: int = 0) -> Run:
@@ -115,6 +164,16 @@ def timed(work: Callable[[], object]) -> float:
     began = time.perf_counter()
     work()
     return time.perf_counter() - began
+
+
+def scaled(scale: float, *sizes: float) -> list[int]:
+    return [max(round(scale * size), 1) for size in sizes]
+
+
+def check(holds: bool, otherwise: str) -> None:
+    """A figure is worth nothing if the work was not done."""
+    if not holds:
+        raise RuntimeError(otherwise)
 
 
 def median(runs: list[Run]) -> Run:

@@ -10,7 +10,7 @@ from loadtest.ingesting import event_bodies
 from loadtest.rig import bench_node, download, wrk
 from loadtest.table import Row, print_rows
 
-_ROLES = ("worker", "backoffice", "drainer", "updater")
+_ROLES = ("worker", "backoffice", "drainer", "updater", "counter")
 _ROUND_SECONDS = 5
 _PAUSE_MS = 16  # about 4,000 answers a second for each experiment
 
@@ -44,7 +44,9 @@ def main() -> int:
     # Caches fill during the first quarter.
     quarter = len(samples) // 4
     rows = [Row("Answers, every user new", f"{answers:,}")]
-    for role in _ROLES:
+    # The counter keeps more of its database in memory as that grows, up to its limit.
+    rows.append(Row.at_most("Peak of the counter", max(one["counter"] for one in samples), 1_500, " MB"))
+    for role in _ROLES[:-1]:
         early, late = (
             max(one[role] for one in part) for part in (samples[quarter : 2 * quarter], samples[-quarter:])
         )
