@@ -97,7 +97,7 @@ def restore(
     if kept:
         print(f"Kept this node's newer definitions of {_experiments(kept)}.")
     print(
-        f"Replay your events with an event_id from {when} on: each counts once. Journals hold only the latest."
+        f"Replay your events with an event_id from {when} on: each counts once. Journals hold only the last."
     )
 
 

@@ -35,9 +35,9 @@ async def _run(role: str, lifeline: int, listener: int | None) -> None:
 
         await run_drainer(settings, stop)
     elif role == "counter":
-        os.nice(_NICENESS)
         from allocator.runtime.counter_process import run_counter
 
+        os.nice(_NICENESS)
         await run_counter(settings, stop)
     else:
         from allocator.runtime.updater_process import run_updater

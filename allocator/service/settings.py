@@ -26,7 +26,7 @@ class Settings(BaseSettings):
     redis_fsync: Literal["no", "always"] = "no"
     journal_limit: ByteSize = Field(default=ByteSize(2 << 30), ge=64 << 10)
     stream_limit: ByteSize = Field(default=ByteSize(512 << 20), ge=64 << 10)
-    counter_memory: ByteSize = Field(default=ByteSize(1 << 30), ge=64 << 20)
+    counter_memory: ByteSize = Field(default=ByteSize(768 << 20), ge=64 << 20)
     archive_every: Duration = "5m"
     keep_alive: Duration = "75s"  # longer than a load balancer's usual 60s, so that it closes first
     drain_seconds: int = Field(default=0, ge=0)

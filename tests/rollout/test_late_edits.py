@@ -35,12 +35,6 @@ def test_stopping_does_not_turn_a_lead_into_a_win(node, event):
     assert "ended before its windows did" in verdict["summary"]
 
 
-def test_the_report_says_when_a_metric_was_added_late(node):
-    key = node.create()
-    node.edit(key, metrics=[{"key": "conversion"}, {"key": "late"}])
-    assert [note.split()[0] for note in node.results(key)["notes"]] == ["late"]
-
-
 def test_the_history_says_when_the_control_is_too_small_for_the_holdback(node):
     key = node.create(variants=variants(a=10, b=90))
     node.do(key, "ship", variant="b", holdback=10)

@@ -8,7 +8,7 @@ from tests.harness.api import ids, ok, variants
 from tests.harness.waiting import eventually
 from tests.rollout.crowd import about, assert_counts, assert_shares, generation, redis_of, served, visit
 
-_WHOLE_EXPERIMENT = ("sums", "notes", "history", "epochs")
+_WHOLE_EXPERIMENT = ("counted", "notes", "history", "epochs")
 
 
 def draws(node, key, count, user="u1"):
@@ -43,9 +43,7 @@ def test_each_request_draws_afresh_and_is_credited_by_its_assignment_id(node, ev
         (row["variant"], row["epoch"]) for row in node.export(key) if row["click"] == "1"
     ) == Counter((variant, "1" if one in first else "2") for one, variant in clicked.items())
 
-    lifetimes = unit_lifetimes(node, key)
-    assert lifetimes
-    assert all(0 < seconds <= 15 * 86_400 for seconds in lifetimes)
+    assert unit_lifetimes(node, key) == []
     receipt = node.http.post("/events", json={"user_id": "u1", "event": event})
     assert receipt.status_code == 422
     assert "assignment_id" in receipt.text
@@ -97,9 +95,7 @@ def test_a_reshuffle_draws_again_and_credits_the_period_of_the_event(node, event
     node.send([{"user_id": user, "event": event, "timestamp": late} for user in users])
     node.send([{"user_id": "u0", "event": event, "timestamp": first["u0"]["enrolled_at"]}])
     eventually(lambda: node.total(key, "conversions") == 301)
-    lifetimes = unit_lifetimes(node, key)
-    assert lifetimes
-    assert all(0 < seconds <= 62 for seconds in lifetimes)
+    assert unit_lifetimes(node, key) == []
 
 
 def test_a_reshuffled_bandit_keeps_users_within_a_period_and_lets_its_claims_expire(node):

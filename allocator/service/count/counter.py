@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import secrets
 import shutil
 import time
@@ -43,6 +44,7 @@ class Counter:
         self._log = LogReader(node, COLUMNS)
         self._holder = node.data.node_id()  # so that a counter which is started again need not wait
         self._leading = False
+        self._failure: Unavailable | None = None
         self._retry_at = 0.0
         self._passed_at = 0.0
         self._cost = 0.0
@@ -64,6 +66,8 @@ class Counter:
     async def step(self) -> None:
         if not self._leading:
             self._close()
+            if self._failure and time.monotonic() < self._retry_at + _RETRY_SECONDS:
+                raise self._failure  # so that it is logged once, and not for each attempt
             return
         log, state = await self._node.stream.state(), await self._node.sums.counter()
         self.exports_waiting = state.exports > 0
@@ -74,7 +78,8 @@ class Counter:
             worked = await self._pass(log, state.progress)
         except (EngineError, OSError, Unavailable) as error:
             if not isinstance(error, Unavailable) or error.code in _ARCHIVE_FAULTS:
-                raise await self._failed(error) from error
+                self._failure = await self._failed(error)
+                raise self._failure from error
             raise
         self._passed_at = time.monotonic()
         if worked:
@@ -134,6 +139,8 @@ class Counter:
     async def _count(self, engine: Engine, last: int, log: LogState) -> None:
         if engine.loaded < min(log.archived, last):
             await checked_archive(self._node, self._log.archive)
+        phases = (phase for one in self._node.snapshot.experiments() for phase in one.phases.values())
+        oldest_phase = min((phase.opened_at for phase in phases), default=math.inf)
         parts: list[Part] = []
         async for part in self._log.parts(engine.loaded, last):
             parts.append(part)
@@ -142,7 +149,7 @@ class Counter:
                 sum(one.volume.rows for one in parts if one.volume),
             )
             if part.last == last or in_memory > _STREAM_BYTES_AT_ONCE or rows > engine.rows_at_once:
-                facts = chain.from_iterable(map(_facts, parts))
+                facts = chain.from_iterable(_facts(one, oldest_phase) for one in parts)
                 await asyncio.to_thread(engine.load, facts, part.last, log.tallied)
                 parts = []
         self._unpublished |= await asyncio.to_thread(engine.count, clock.now())
@@ -183,9 +190,9 @@ class Counter:
         self._close()
         if isinstance(error, OutOfMemory):
             reason = "it is short of memory: raise ALLOCATOR_COUNTER_MEMORY"
-        elif isinstance(error, MissingFile):
-            reason = f"the archive's {error}: put it back"
-        elif shutil.disk_usage(self._node.data.root).free < _LOW_DISK_BYTES:
+        elif (
+            isinstance(error, EngineError) and shutil.disk_usage(self._node.data.root).free < _LOW_DISK_BYTES
+        ):
             reason = "its disk is full: free some"
         else:
             reason = str(error).partition("\n")[0].rstrip(".")
@@ -198,10 +205,12 @@ class Counter:
         return Unavailable(sentence, "counter_failing")
 
 
-def _facts(part: Part) -> Iterator[tuple[Kind, pa.Table]]:
+def _facts(part: Part, oldest_phase: float) -> Iterator[tuple[Kind, pa.Table]]:
+    """A file may have been deleted if no experiment is as old. Nor is one in format 1 needed, whose time is
+    0: the upgrade has carried its sums."""
     try:
         yield from part.facts
-    except MissingFile:
-        # In format 1 a file could be deleted at no cost to the reports, and an upgrade has carried its sums.
-        if not part.volume or part.volume.format > 1:
-            raise
+    except MissingFile as error:
+        if part.volume and part.volume.written_at >= oldest_phase:
+            way_out = f"delete the experiments that began before {clock.iso(part.volume.written_at)}"
+            raise MissingFile(f"the archive's {error}: put it back, or {way_out}") from error

@@ -9,6 +9,7 @@ from allocator.store.redis.sums import QUICK_ROWS
 
 _DRAIN_SECONDS = 1.0
 _COUNT_SECONDS = 5.0
+_FIRST_COUNT_SECONDS = 20.0  # before which there is nothing to show
 
 
 async def wait_for_answers(node: Node) -> bool:
@@ -35,5 +36,6 @@ async def wait_for_sums(node: Node) -> int:
     if is_quick and state.progress.batch < log.last:
         with suppress(Unavailable):  # a full Redis can still be read
             await node.sums.want(log.last)
-    in_time = await clock.wait_until(counted, _COUNT_SECONDS if is_quick else 0)
+    patience = _COUNT_SECONDS if state.progress.version else _FIRST_COUNT_SECONDS
+    in_time = await clock.wait_until(counted, patience if is_quick else 0)
     return asked_at if logged and in_time else 0

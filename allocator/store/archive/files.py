@@ -7,6 +7,7 @@ is its first batch, its store, and a random part.
 """
 
 import secrets
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -94,7 +95,8 @@ class Archive:
         if self._local:
             # Redis is about to drop its copy.
             flush([*(Path(paths[kind]) for kind in kinds), Path(self._root, "pending")])
-        return Volume(name, last, writer.earliest, writer.latest, kinds, writer.rows, format=FORMAT)
+        now = time.time_ns() // 1_000_000
+        return Volume(name, last, writer.earliest, writer.latest, kinds, writer.rows, 0, now, FORMAT)
 
     def merge(self, name: str, parts: Sequence[Volume]) -> Volume:
         """Write a pending volume that can replace several."""
@@ -243,8 +245,8 @@ class Archive:
             self._files.create_dir(path)
 
 
-def day_folder(time: int) -> str:
-    return f"date={datetime.fromtimestamp(time / 1000, UTC).date()}"
+def day_folder(moment: int) -> str:
+    return f"date={datetime.fromtimestamp(moment / 1000, UTC).date()}"
 
 
 def volume_name(folder: str, first: int, store: str) -> str:

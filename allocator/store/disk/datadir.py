@@ -26,7 +26,6 @@ class DataDir:
         self.root = root
         self.journal = root / "journal"
         self.redis = root / "redis"
-        self.cache = root / "cache"  # the counter's database, which the log can fill again
         self.run = root / "run"  # wiped at every start
         self.admin_token = root / "admin-token"
         self.url = self.run / "url"  # where `serve` listens, for the other commands
@@ -49,6 +48,12 @@ class DataDir:
         with suppress(FileExistsError):
             link.symlink_to(folder)
         return str(link / name)
+
+    @property
+    def cache(self) -> Path:
+        """The counter's database, which the log can fill again. DuckDB takes a `?` to end a path."""
+        folder = self.root.resolve() / "cache"
+        return stand_in(folder, Path("/tmp")) if "?" in str(folder) else folder
 
     def private_redis_url(self) -> str:
         return f"unix://{quote(self.socket_path(REDIS_SOCKET))}"

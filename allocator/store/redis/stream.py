@@ -28,6 +28,7 @@ class Volume(msgspec.Struct, frozen=True):
     kinds: tuple[Kind, ...] = ("assignments",)
     rows: int = 0
     level: int = 0  # how many times its rows have been compacted
+    written_at: int = 0  # none of its facts arrived later
     format: int = 1
 
     @property

@@ -20,4 +20,6 @@ SELECT first_answers.rowid AS arrival, * FROM first_answers SEMI JOIN touched US
 
 CREATE OR REPLACE TEMP VIEW wanted_events AS
 FROM distinct_events SEMI JOIN touched USING (unit)
-WHERE unit IN (FROM newly_enrolled) OR hash(unit, event) IN (SELECT hash(unit, event) FROM newly_active);
+WHERE unit IN (FROM newly_enrolled)
+    OR hash(unit, event) IN (SELECT hash(unit, event) FROM newly_active)
+    OR ordinal < 0;  -- a carried total, which has a name of its own but adds to the same metric
