@@ -14,7 +14,9 @@ def ranges_of_units(
     """Gather the facts, and then set the views on each range in turn. Digests are spread evenly."""
     rows = number(run(connection, f"count/choose_{choice}", "count/gather", with_ids=with_ids))
     ranges = -(-rows // rows_at_once)
+    if ranges:
+        run(connection, "count/facts", "count/matches")
     for index in range(ranges):
         lowest, beyond = (_LOWEST_UNIT + _UNITS * edge // ranges for edge in (index, index + 1))
-        run(connection, "count/facts", "count/matches", lowest=lowest, highest=beyond - 1)
+        run(connection, lowest=lowest, highest=beyond - 1)
         yield

@@ -107,9 +107,11 @@ class Engine:
     def give_up_on_events(self, logged_until: int) -> None:
         """Every node has logged its answers up to then, and they have been counted."""
         if self.unmatched_events:
-            deleted = self._connection.execute("DELETE FROM unmatched WHERE deadline < ?", [logged_until])
-            self.tallies["unmatched"] += (count := number(deleted))
-            self.unmatched_events -= count
+            ((repeats, others),) = run(
+                self._connection, "count/give_up", logged_until=logged_until
+            ).fetchall()
+            self.tallies.update(duplicate=repeats, unmatched=others)
+            self.unmatched_events -= repeats + others
 
     def phases(self) -> set[PhaseId]:
         return set(

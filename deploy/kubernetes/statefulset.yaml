@@ -17,7 +17,7 @@ spec:
       # Else the Service named allocator would set ALLOCATOR_PORT to a URL.
       enableServiceLinks: false
       automountServiceAccountToken: false
-      # Workers, then the updater, then the drainer each get the drain and 15 s more to finish.
+      # Workers, then the counter and the updater, then the drainer each get the drain and 15 s more to finish.
       terminationGracePeriodSeconds: 90
       securityContext:
         runAsNonRoot: true
@@ -65,8 +65,8 @@ spec:
             timeoutSeconds: 2
           # No CPU limit: throttling would stall answers for tens of milliseconds.
           resources:
-            requests: {cpu: "2", memory: 1Gi}
-            limits: {memory: 2Gi}
+            requests: {cpu: "2", memory: 2Gi}
+            limits: {memory: 3Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -83,4 +83,4 @@ spec:
       spec:
         accessModes: [ReadWriteOnce]
         resources:
-          requests: {storage: 5Gi}
+          requests: {storage: 20Gi}

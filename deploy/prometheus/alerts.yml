@@ -59,6 +59,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No updater is running, so no guardrail is watched.
+      - alert: AllocatorCounterBehind
+        expr: |
+          min(allocator_counter_age_seconds) > 60
+            or (max(allocator_redis_up - allocator_store_lost) == 1 unless min(allocator_counter_age_seconds))
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Reports are stale, so guardrails cannot see new harm.
 
   - name: allocator-log
     rules:

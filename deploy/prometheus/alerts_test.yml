@@ -128,6 +128,18 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: "No updater is running, so no guardrail is watched."}
 
+  - name: the counter falls behind
+    interval: 1m
+    input_series:
+      - {series: 'allocator_counter_age_seconds{instance="a"}', values: 5x9 65+60x20}
+    alert_rule_test:
+      - {eval_time: 11m, alertname: AllocatorCounterBehind, exp_alerts: []}
+      - eval_time: 13m
+        alertname: AllocatorCounterBehind
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "Reports are stale, so guardrails cannot see new harm."}
+
   - name: no updater has ever run, which shows once Redis is up
     interval: 1m
     input_series:

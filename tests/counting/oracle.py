@@ -33,13 +33,17 @@ def enrolment_for(experiment, enrolled, event):
 
 def totals(experiment, answers, events):
     """By enrolling answer and metric's position: the total, and the first event's delay."""
-    enrolled, credited = enrolments(experiment, answers), defaultdict(list)
+    enrolled, credited, seen = enrolments(experiment, answers), defaultdict(list), set()
     for event in events:
         answer = enrolment_for(experiment, enrolled, event)
         for position, metric in enumerate(experiment.definition.metrics if answer else ()):
-            value = event.value or 0
-            counts = value != 0 if metric.type == "value" else value >= 0
-            if counts and event.event == metric.event_name and event.time <= answer.time + metric.window_ms:
+            if event.event != metric.event_name or event.time > answer.time + metric.window_ms:
+                continue
+            token, value = (answer.draw or answer.user, position, event.event_id), event.value or 0
+            if event.event_id and token in seen:
+                continue
+            seen.add(token)
+            if value != 0 if metric.type == "value" else value >= 0:
                 credited[answer, position].append((value, event.time - answer.time))
     found = {}
     for (answer, position), some in credited.items():

@@ -24,6 +24,18 @@ def assert_equal(found, expected):
         assert found[cell][1:] == pytest.approx([total, squares], rel=1e-5, abs=1e-5), cell
 
 
+def test_of_differing_events_with_one_id_the_first_that_can_count_does(new_engine):
+    rng, catalog, (answers, events) = random.Random(0), experiments(), random_facts(0, users=8, events=600)
+    events = [one._replace(event_id=f"e{rng.randrange(4)}") for one in events if not one.anonymous]
+    engine, published = new_engine(catalog), {}
+    for part in ([*answers[:140], *events[:-60]], events[-60:-30], answers[140:], events[-30:]):
+        load(engine, catalog, part)
+        published |= engine.sums(engine.count(NOW))
+    for experiment in catalog.values():
+        found = by_cell(published[experiment.generation, 1], merged=(Axis.AMOUNTS, Axis.COHORTS))
+        assert_equal(found, oracle.sums(experiment, answers, events))
+
+
 def deliveries(rng, answers, events):
     """Shuffled, with every answer and each event that has an id sent up to three times, in uneven parts."""
     repeatable = [*answers, *(event for event in events if event.event_id)]

@@ -54,6 +54,38 @@ def test_a_retry_that_has_gained_a_user_id_counts_once(engine, catalog):
     assert summed(engine, catalog["x"]) == 5
 
 
+def test_a_retry_that_has_lost_its_user_id_counts_once(engine, catalog):
+    load(
+        engine,
+        catalog,
+        [*enrolled("account", "device"), bought("account", 5, anonymous="device", event_id="o")],
+    )
+    load(engine, catalog, [bought(None, 5, anonymous="device", event_id="o")])
+    assert summed(engine, catalog["x"]) == 5
+
+
+@pytest.mark.parametrize("together", [True, False])
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        {"time": START - 3_600_000},
+        {"time": START + 3_600_000},
+        {"anonymous": None},
+        {"user": None, "anonymous": "account"},
+        {"only_in": "y", "user": "device", "anonymous": None},
+    ],
+    ids=str,
+)
+def test_an_event_that_did_not_count_does_so_once_it_is_corrected(engine, catalog, mistake, together):
+    right = bought("account", 5, anonymous="device", event_id="o")
+    sent = [right._replace(**mistake), right, right, right._replace(time=right.time + 1, value=100)]
+    load(engine, catalog, enrolled("device"))
+    for part in [sent] if together else ([one] for one in sent):
+        load(engine, catalog, part)
+        engine.count(NOW)
+    assert summed(engine, catalog["x"]) == 5
+
+
 def test_two_users_on_one_device_may_use_one_event_id(engine, catalog):
     orders = [bought(user, 5, anonymous="kiosk", event_id="first-order") for user in "ab"]
     load(engine, catalog, [*enrolled("a", "b"), *orders])

@@ -66,7 +66,7 @@ class Serve(Api):
         self.process.wait()
 
     def children(self, role):
-        """Processes by role: worker, backoffice, drainer, updater or redis."""
+        """Processes by role: worker, backoffice, drainer, counter, updater or redis."""
         found = []
         for child in psutil.Process(self.process.pid).children():
             with suppress(psutil.Error):

@@ -52,7 +52,7 @@ def test_the_demo_tells_its_story_touches_nothing_of_the_users_and_leaves_nothin
 
             demo.send_signal(signal.SIGINT)
             assert demo.wait(90) == 0
-            assert len(children) == 5
+            assert len(children) == 6
             assert not [child for child in children if child.is_running()]
         finally:
             for process in (demo, *children):

@@ -9,6 +9,7 @@ from allocator.core.decision import compile_plan
 from allocator.core.definition import Definition
 from allocator.core.experiment import Epoch
 from allocator.service import clock
+from allocator.service.control.documents import Posterior
 from allocator.store.redis import identity
 from allocator.store.redis.catalog import Catalog
 from allocator.store.redis.client import Client
@@ -92,6 +93,6 @@ def test_time_has_distinct_ticks_over_any_span(seconds):
 @pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 @pytest.mark.parametrize(("alpha", "beta"), [(1, 1), (0.001, 0.001), (0.001, 1e9), (1e9, 0.001), (1e9, 1e9)])
 def test_any_allowed_prior_can_be_drawn(alpha, beta):
-    chart = charts.posterior_chart({"a": {"alpha": alpha, "beta": beta}}, {"a": "v0"})
+    chart = charts.posterior_chart({"a": Posterior(alpha, beta)}, {"a": "v0"})
     assert 'class="curve v0" d="M' in chart.drawing
     assert "nan" not in chart.drawing

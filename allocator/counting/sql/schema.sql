@@ -12,16 +12,18 @@ CREATE TABLE first_answers (
 );
 CREATE TABLE sizes (phase UBIGINT, units BIGINT);
 
--- Each event once, with a row for each unit that it may count for. The row for its anonymous id names its
--- user id as `preferred`. `experiment` is null unless it may count in only one.
+-- Each event, with a row for each unit that it may count for. The row for its anonymous id names its user id
+-- as `preferred`. `experiment` is null unless it may count in only one.
 CREATE TABLE distinct_events (
     event UBIGINT, unit BIGINT, preferred BIGINT, experiment UBIGINT, happened_at BIGINT, value DOUBLE,
-    received_at BIGINT, batch BIGINT, ordinal BIGINT
+    received_at BIGINT, token UBIGINT, batch BIGINT, ordinal BIGINT
 );
-CREATE TABLE tokens (token UBIGINT, experiment UBIGINT, is_second BOOLEAN);
+-- See load/deduplicate.sql. A token that was carried from format 1 has no details.
+CREATE TABLE tokens (token UBIGINT, details UBIGINT, preferred BIGINT);
+CREATE TABLE repeated_tokens (token UBIGINT);
 
 -- Events that have found no enrolment, and could until every node has logged its answers up to `deadline`.
-CREATE TABLE unmatched (ordinal BIGINT, deadline BIGINT);
+CREATE TABLE unmatched (ordinal BIGINT, deadline BIGINT, is_repeat BOOLEAN);
 
 -- The definitions that the sums follow: a row for each metric of each phase.
 CREATE TABLE counted_metrics (

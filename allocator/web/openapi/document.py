@@ -32,7 +32,7 @@ _SCHEMES = {
 _HEADERS = {
     "ETag": "Names this version of the answer.",
     "Retry-After": "Seconds to wait.",
-    "Allocator-Since": "Sent if units that were enrolled before this time have expired.",
+    "Allocator-Since": "Sent if units enrolled before this time had expired before the upgrade from 0.1.0.",
 }
 _PATH_PARAMETERS = {
     "key": Parameter("key", shapes.Key, "The experiment's key.", "checkout", True, "path"),

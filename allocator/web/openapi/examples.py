@@ -84,7 +84,8 @@ NODE = "3fa91c07be52"
 STATUS: Json = {
     "node": NODE, "redis_up": True, "store_lost": False, "problems": [],
     "nodes": [{"id": NODE, "silent_seconds": 0.04, "lag_seconds": 0.05}],
-    "updater_age_seconds": 0.4, "journal_backlog_bytes": 0, "stream_bytes": 52_113, "inbox_events": 0,
+    "updater_age_seconds": 0.4, "counter_age_seconds": 0.9, "journal_backlog_bytes": 0,
+    "stream_bytes": 52_113, "inbox_events": 0,
     "journal_spilling": False, "local_pauses": [], "alarms": {},
 }  # fmt: skip
 _COUNTS: Json = {

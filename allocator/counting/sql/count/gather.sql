@@ -14,6 +14,7 @@ JOIN phases USING (phase)
 ORDER BY unit;
 
 CREATE OR REPLACE TEMP TABLE chosen_events AS
+SELECT * EXCLUDE (token), CASE WHEN token IN (FROM repeated_tokens) THEN token END AS repeated_token
 FROM wanted_events
 WHERE event IN (SELECT event FROM metrics) AND unit IN (SELECT DISTINCT unit FROM chosen_answers)
 ORDER BY unit;
@@ -21,8 +22,8 @@ ORDER BY unit;
 -- For events under an anonymous id, the enrolments of the user id that they also have.
 CREATE OR REPLACE TEMP TABLE chosen_rivals AS
 SELECT
-    links.unit, preferred, phase, enrolled_at, batch, replaced_in,
-    opened_at + (period + 1) * period_length AS period_end
+    links.unit, preferred, phase, batch, replaced_in, enrolled_at - skew() AS counts_from,
+    coalesce(opened_at + (period + 1) * period_length - 1, closed_at) AS counts_until
 FROM (SELECT DISTINCT unit, preferred FROM chosen_events WHERE preferred IS NOT NULL) AS links
 JOIN first_answers ON first_answers.unit = preferred
 JOIN phases USING (phase)

@@ -6,10 +6,9 @@ WITH credited AS (
         enrolment, metric, is_value,
         sum(value) AS amount,
         max(abs(value)) AS largest,
-        min(happened_at - enrolled_at) AS delay
+        min(delay) AS delay
     FROM matches
-    WHERE happened_at <= enrolled_at + window_length
-        AND enrolled_at >= covers_from
+    WHERE is_in_window
         -- A refund is no conversion, and an event without a value adds none.
         AND CASE WHEN is_value THEN value <> 0 ELSE value >= 0 END
     GROUP BY ALL

@@ -10,10 +10,10 @@ WHERE part <> 'enrolment';
 
 -- The events that a metric has counted, and those that were still waiting for it, must not count again.
 INSERT INTO tokens
-SELECT xor(low_bits(token::HUGEINT), unnest([name_key(event), own_event])), NULL, false
+SELECT xor(low_bits(token::HUGEINT), unnest([name_key(event), own_event])), NULL, NULL
 FROM carried WHERE part = 'token'
 UNION
-SELECT xor(id_token(unit, token), name_key(event)), NULL, false
+SELECT xor(id_token(unit, token), name_key(event)), NULL, NULL
 FROM carried WHERE part = 'event';
 
 CREATE OR REPLACE TEMP TABLE arrivals AS

@@ -1,36 +1,64 @@
--- An event_id counts once for each unit and event name, and the first in the log stands.
+-- An event_id counts once for each unit and event name, which together make its token. A true copy is dropped
+-- here. One that differs, as when its timestamp was corrected, may count where the first did not, and is left
+-- for count/matches.sql.
 
-CREATE OR REPLACE TEMP VIEW by_unit AS
-SELECT *, first_id AS unit, NULL::BIGINT AS preferred, false AS is_second FROM arrivals
-UNION ALL
-SELECT *, second_id, first_id, true FROM arrivals WHERE second_id IS NOT NULL;
-
-CREATE OR REPLACE TEMP TABLE new_tokens AS
-SELECT xor(id_token(unit, event_digest), event) AS token, experiment, is_second, arrival
-FROM by_unit
-WHERE event_digest IS NOT NULL;
-
-CREATE OR REPLACE TEMP TABLE first_seen AS
-SELECT token, experiment, is_second, min(arrival) AS arrival
+CREATE OR REPLACE TEMP TABLE by_unit AS
+SELECT
+    * EXCLUDE (first_id, second_id, event_digest),
+    xor(id_token(unit, event_digest), event) AS token,
+    hash(happened_at, experiment, preferred) AS details
 FROM (
-    SELECT token, experiment, is_second, -1 AS arrival FROM tokens SEMI JOIN new_tokens USING (token)
+    SELECT *, first_id AS unit, NULL::BIGINT AS preferred FROM arrivals
     UNION ALL
-    FROM new_tokens
-)
-GROUP BY ALL;
+    SELECT *, second_id, first_id FROM arrivals WHERE second_id IS NOT NULL
+);
+
+CREATE OR REPLACE TEMP TABLE sightings AS
+WITH known AS MATERIALIZED (FROM tokens SEMI JOIN by_unit USING (token))
+SELECT token, details, preferred, -1 AS arrival FROM known
+UNION ALL
+SELECT token, details, preferred, arrival FROM by_unit
+WHERE token IN (SELECT token FROM known UNION ALL SELECT token FROM by_unit GROUP BY token HAVING count(token) > 1);
 
 CREATE OR REPLACE TEMP TABLE repeats AS
-SELECT DISTINCT this.arrival
-FROM new_tokens AS this
-JOIN first_seen AS other USING (token)
-WHERE other.arrival < this.arrival
-    -- Two users who share an anonymous id, as on one computer, are still two.
-    AND NOT (this.is_second AND other.is_second)
-    -- And an event that is sent with an assignment id for each experiment counts in each.
-    AND coalesce(this.experiment = other.experiment, true);
+WITH
+firsts AS (
+    SELECT
+        token, min(arrival) AS first_arrival, arg_min_null(preferred, arrival) AS first_preferred,
+        bool_or(details IS NULL) AS was_carried
+    FROM sightings
+    GROUP BY token
+),
+alike AS (SELECT token, details, min(arrival) AS first_alike FROM sightings GROUP BY ALL)
+SELECT arrival, ordinal, unit, token, preferred, first_preferred, was_carried OR first_alike < arrival AS is_copy
+FROM by_unit
+JOIN firsts USING (token)
+JOIN alike USING (token, details)
+WHERE first_arrival < arrival;
 
-INSERT INTO tokens SELECT token, experiment, is_second FROM first_seen WHERE arrival >= 0;
+INSERT INTO tokens
+SELECT by_unit.token, details, CASE WHEN is_copy IS NULL THEN by_unit.preferred ELSE first_preferred END
+FROM by_unit
+LEFT JOIN repeats USING (arrival, unit)
+WHERE by_unit.token IS NOT NULL AND is_copy IS NOT true;
 
-INSERT INTO distinct_events
-SELECT event, unit, preferred, experiment, happened_at, value, received_at, batch, ordinal
-FROM by_unit ANTI JOIN repeats USING (arrival);
+INSERT INTO repeated_tokens SELECT DISTINCT token FROM repeats WHERE NOT is_copy;
+
+-- An event that came under an anonymous id alone, and then with a user id too, stays with the anonymous id.
+CREATE OR REPLACE TEMP TABLE anonymous_first AS
+SELECT arrival, unit AS anonymous
+FROM repeats
+WHERE preferred IS NOT NULL AND first_preferred IS NULL
+    AND arrival NOT IN (SELECT arrival FROM repeats WHERE preferred IS NULL);
+
+INSERT INTO distinct_events BY NAME
+SELECT
+    event, by_unit.unit, experiment, happened_at, value, received_at, by_unit.token, batch, by_unit.ordinal,
+    CASE
+        WHEN anonymous IS NOT NULL THEN nullif(anonymous, by_unit.unit)
+        ELSE coalesce(by_unit.preferred, first_preferred)
+    END AS preferred
+FROM by_unit
+LEFT JOIN repeats USING (arrival, unit)
+LEFT JOIN anonymous_first USING (arrival)
+WHERE is_copy IS NOT true;

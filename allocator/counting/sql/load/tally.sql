@@ -1,16 +1,17 @@
--- New events that some metric uses are either duplicates or, for now, unmatched.
+-- A new event that some metric uses is a duplicate if nothing was kept of it, and otherwise, for now, unmatched.
 
 CREATE OR REPLACE TEMP TABLE untallied AS
-SELECT
-    ordinal, deadline,
-    ordinal IN (SELECT arrival >> 1 FROM repeats)
-        AND ordinal NOT IN (
-            SELECT ordinal FROM arrivals ANTI JOIN repeats USING (arrival)
-            WHERE ordinal IN (SELECT arrival >> 1 FROM repeats)
-        ) AS is_duplicate
+WITH repeated AS (
+    SELECT ordinal, bool_and(is_copy IS true) AS is_copy
+    FROM (SELECT ordinal, arrival, unit FROM by_unit WHERE ordinal IN (SELECT ordinal FROM repeats))
+    LEFT JOIN (SELECT arrival, unit, is_copy FROM repeats) USING (arrival, unit)
+    GROUP BY ordinal
+)
+SELECT ordinal, deadline, is_copy
 FROM new_events
+LEFT JOIN repeated USING (ordinal)
 WHERE batch > getvariable('tallied') AND event IN (SELECT event FROM used_events);
 
-INSERT INTO unmatched SELECT ordinal, deadline FROM untallied WHERE NOT is_duplicate;
+INSERT INTO unmatched SELECT ordinal, deadline, is_copy IS NOT NULL FROM untallied WHERE is_copy IS NOT true;
 
-SELECT count(*) FROM untallied WHERE is_duplicate;
+SELECT count(*) FROM untallied WHERE is_copy;
