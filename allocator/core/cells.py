@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 from allocator.core.definition import Definition
 from allocator.core.fields import seconds
 
-CLOCK_SKEW = 5_000  # how long before its enrolment an event may be dated, in milliseconds
 _MINUTE, _WEEK = 60_000, 7 * 86_400_000
 
 

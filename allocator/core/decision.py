@@ -131,7 +131,7 @@ class LivePlan(Plan):
 
     def _new(self, cell: Cell, stored: bool) -> Outcome:
         needs = Needs.CLAIM if stored else Needs.NOTHING
-        return self._outcomes.drawn(cell, self.experiment.epoch, needs, claimed=stored)
+        return self._outcomes.drawn(cell, self.experiment.epoch, needs)
 
     def _draw(self, user: bytes, luck: int) -> Outcome:
         if self._holdout and draws(user, self._holdout_seed) & DRAW < self._holdout:
@@ -156,7 +156,7 @@ class LivePlan(Plan):
         if cell not in self._settled:
             if len(self._settled) >= _REMEMBERED_CELLS:
                 self._settled.clear()
-            self._settled[cell] = self._outcomes.drawn(cell, epoch, claimed=True)
+            self._settled[cell] = self._outcomes.drawn(cell, epoch)
         return self._settled[cell]
 
     def fallback(self, user: bytes, asked: Outcome) -> Outcome:

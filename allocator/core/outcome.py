@@ -19,7 +19,10 @@ class Needs(IntEnum):
 
 
 class Entry(msgspec.Struct, array_like=True, frozen=True):
-    """What the journal and the log keep of an outcome. Stored: add fields only at the end, with defaults."""
+    """What the journal and the log keep of an outcome.
+
+    Stored: add fields only at the end, with defaults. In format 1 two booleans follow, which are passed over.
+    """
 
     experiment: str
     generation: str
@@ -32,8 +35,6 @@ class Entry(msgspec.Struct, array_like=True, frozen=True):
     shadow_variant: str | None
     book: Book | None  # with `cell`, where it is counted; None unless enrolled
     cell: bytes | None
-    claimed: bool  # the ledger should hold the unit already
-    per_request: bool
 
 
 @dataclass(slots=True, eq=False)

@@ -20,20 +20,16 @@ class Outcomes:
         epoch: int | None = None,
         needs: Needs = Needs.NOTHING,
     ) -> Outcome:
-        return self._build(reason, slot, propensity, epoch, None, needs, claimed=False)
+        return self._build(reason, slot, propensity, epoch, None, needs)
 
-    def enrolled(
-        self, reason: str, cell: Cell, propensity: float, needs: Needs = Needs.NOTHING, claimed: bool = False
-    ) -> Outcome:
-        return self._build(reason, cell.slot, propensity, cell.epoch, cell, needs, claimed)
+    def enrolled(self, reason: str, cell: Cell, propensity: float, needs: Needs = Needs.NOTHING) -> Outcome:
+        return self._build(reason, cell.slot, propensity, cell.epoch, cell, needs)
 
-    def drawn(self, cell: Cell, epoch: Epoch, needs: Needs = Needs.NOTHING, claimed: bool = False) -> Outcome:
+    def drawn(self, cell: Cell, epoch: Epoch, needs: Needs = Needs.NOTHING) -> Outcome:
         """A live enrolment, with the reason and the propensity that it had in its epoch."""
         if cell.group == Group.RANDOM:
-            return self.enrolled("random", cell, 1 / len(epoch.drawn), needs, claimed)
-        return self.enrolled(
-            self._experiment.definition.strategy, cell, epoch.weight(cell.slot), needs, claimed
-        )
+            return self.enrolled("random", cell, 1 / len(epoch.drawn), needs)
+        return self.enrolled(self._experiment.definition.strategy, cell, epoch.weight(cell.slot), needs)
 
     def _build(
         self,
@@ -43,7 +39,6 @@ class Outcomes:
         epoch: int | None,
         cell: Cell | None,
         needs: Needs,
-        claimed: bool,
     ) -> Outcome:
         experiment = self._experiment
         shadow = reason == "shadow"
@@ -60,8 +55,6 @@ class Outcomes:
             shadow_variant=experiment.slots[slot].key if shadow else None,
             book=self._book if cell else None,
             cell=cell.pack() if cell else None,
-            claimed=claimed,
-            per_request=self._per_request,
         )
         secret = bytes.fromhex(experiment.secret) if self._per_request and cell else b""
         return Outcome(entry, served.payload, needs, secret)

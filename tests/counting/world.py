@@ -127,7 +127,7 @@ def _answers(catalog, answers):
         book, cell = periods.book(periods.number(answer.time)), answer.cell
         entry = Entry(
             one.key, one.generation, "live", "ab"[cell.slot], "split", True, 0.5, cell.epoch, None, book,
-            cell.pack(), False, bool(answer.draw),
+            cell.pack(),
         )  # fmt: skip
         tickets = {0: answer.draw} if answer.draw else {}
         frames.append(

@@ -16,7 +16,7 @@ from allocator.store.redis import keys
 from allocator.store.redis.stream import Tallies
 from tests.harness.redis import RedisServer
 
-ENTRY = Entry("key", "generation", None, "a", "draft", False, None, None, None, None, None, False, False)
+ENTRY = Entry("key", "generation", None, "a", "draft", False, None, None, None, None, None)
 
 
 async def log(node, writer):

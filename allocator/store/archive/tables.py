@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 from allocator.core.cells import Cell
 from allocator.core.events import Event
 from allocator.core.ids import ticket_in
-from allocator.store.batches import Answers, Kind, digests_of
+from allocator.store.batches import Answers, Events, Kind, digests_of
 from allocator.store.formats import FORMAT
 from allocator.store.redis.stream import Batch
 
@@ -105,6 +106,7 @@ _OF_ENTRY = (
     "generation",
 )  # fmt: skip
 _decode_answers = msgspec.msgpack.Decoder(Answers).decode
+_decode_events = msgspec.msgpack.Decoder(Events).decode
 
 
 def tables_of(batches: Sequence[Batch]) -> Iterator[tuple[Kind, pa.Table]]:
@@ -207,13 +209,12 @@ def _assignments(batches: Sequence[Batch]) -> dict[str, Any]:
 
 
 def _events(batches: Sequence[Batch]) -> dict[str, Any]:
-    decode = msgspec.msgpack.Decoder(tuple[int, list[Event]]).decode
-    arrivals, lists = zip(*(decode(batch.data) for batch in batches), strict=True)
-    counts = np.array([len(events) for events in lists])
-    by_field = zip(*map(msgspec.structs.astuple, chain.from_iterable(lists)), strict=True)
+    decoded = [_decode_events(batch.data) for batch in batches]
+    arrivals, counts = [one.received_at for one in decoded], np.array([len(one.events) for one in decoded])
+    events = list(chain.from_iterable(one.events for one in decoded))
     columns = {
-        name: _column(values, SCHEMAS["events"].field(name).type)
-        for name, values in zip(Event.__struct_fields__, by_field, strict=True)
+        name: _column(list(map(attrgetter(name), events)), SCHEMAS["events"].field(name).type)
+        for name in Event.__struct_fields__
     }
     return columns | {
         "received_at": pa.array(np.repeat(arrivals, counts), TIME),
