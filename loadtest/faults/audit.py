@@ -1,4 +1,4 @@
-"""Holding the log, the ledger and the sums against what the clients were told. A breach is an assertion."""
+"""Holding the log, the archive and the counts against what clients were told. A breach is an assertion."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
@@ -7,6 +7,12 @@ import pyarrow.dataset
 import pyarrow.fs
 
 _SAME = ("user_id", "variant", "reason", "enrolled", "propensity", "epoch")
+_NAMING_A_FACT = {
+    "assignments": ["assignment_id"],
+    "events": ["batch", "position"],
+    "definitions": ["batch", "generation"],
+    "epochs": ["batch", "generation", "epoch"],
+}
 
 
 @dataclass
@@ -55,7 +61,7 @@ def check_store(node, traffic, excuses):
             variants = {row[unit]: row["variant"] for row in enrolled}
         else:
             variants = {row[unit]: row["variant"] for row in export}
-            assert variants.keys() == {row[unit] for row in enrolled}, f"{key}: ledger and log differ"
+            assert variants.keys() == {row[unit] for row in enrolled}, f"{key}: export and log differ"
             redrawn += _check_variants(node, key, variants, traffic, excuses)
         spent = Counter()
         for event in traffic.events:
@@ -70,25 +76,56 @@ def check_store(node, traffic, excuses):
         expected = Counter((users[one], variants[one], spent[one], int(spent[one] > 0)) for one in variants)
         found = Counter((r["user_id"], r["variant"], float(r["revenue"]), int(r["bought"])) for r in export)
         assert found == expected, (
-            f"{key}: ledger lacks {_few(expected - found)}, has {_few(found - expected)}"
+            f"{key}: export lacks {_few(expected - found)}, has {_few(found - expected)}"
         )
-        # A per-request draw's events carry all that they need, so they count even if it was not logged.
-        answers = (told.answer for told in traffic.told if kind == "draws")
-        strays = [(one["variant"], spent[one[unit]]) for one in answers if one[unit] not in variants]
-        _check_sums(node, key, expected, strays)
+        _check_sums(node, key, expected)
     return len(unlogged), redrawn
 
 
-def check_archive(uri):
-    """A query straight over the files meets no answer twice. Returns how many it meets."""
+def archived(uri, kind):
+    """The rows that a query straight over one of the archive's folders meets."""
     files, root = pyarrow.fs.FileSystem.from_uri(uri)
     try:
-        table = pyarrow.dataset.dataset(f"{root}/assignments", filesystem=files).to_table()
-    except FileNotFoundError:
-        raise AssertionError("nothing is archived") from None
-    assert len(table), "nothing is archived"
-    assert len(table["assignment_id"].unique()) == len(table), "the archive holds an answer twice"
-    return len(table)
+        return pyarrow.dataset.dataset(f"{root}/{kind}", filesystem=files).to_table()
+    except FileNotFoundError as error:
+        # Either there is no such folder yet, or a compaction took a file away after it was listed.
+        assert files.get_file_info(f"{root}/{kind}").type == pyarrow.fs.FileType.NotFound, error
+        return pyarrow.table({})
+
+
+def check_archive(uri):
+    """No such query meets a fact twice. Returns how many answers there are."""
+    tables = {kind: archived(uri, kind) for kind in _NAMING_A_FACT}
+    assert len(tables["assignments"]), "nothing is archived"
+    for kind, table in tables.items():
+        distinct = len(table) and len(table.group_by(_NAMING_A_FACT[kind]).aggregate([]))
+        assert distinct == len(table), f"the archive's {kind}/ holds a fact twice"
+    return len(tables["assignments"])
+
+
+def check_archived_traffic(uri, traffic, excuses):
+    """Every logged answer is there, and each event as it was sent: once for each time that it was
+    acknowledged, and at most once more for each try that was not."""
+    check_archive(uri)
+    keys = list(traffic.keys.values())
+    answers = {row["assignment_id"] for row in _rows(archived(uri, "assignments"), "experiment", keys)}
+    missing = {told.answer["assignment_id"] for told in traffic.told} - answers
+    assert len(missing) == excuses.unlogged, f"the archive lacks answers: {_few(missing)}"
+
+    sent, copies = {event["event_id"]: event for event in traffic.events}, Counter()
+    for row in _rows(archived(uri, "events"), "event", keys):
+        event = sent.get(row["event_id"])
+        assert event, f"the archive holds an event that nobody sent: {row}"
+        assert all(row[name] == event[name] for name in event.keys() - {"timestamp"}), (row, event)
+        assert abs(row["timestamp"].timestamp() - event["timestamp"]) < 0.002, (row, event)
+        copies[row["event_id"]] += 1
+    lacking, surplus = (traffic.acknowledged | Counter(sent.keys())) - copies, copies - traffic.posted
+    assert not lacking, f"the archive lacks events: {_few(lacking)}"
+    assert not surplus, f"the archive holds events more often than they were sent: {_few(surplus)}"
+
+
+def _rows(table, column, values):
+    return table.filter(pyarrow.dataset.field(column).isin(values)).to_pylist() if len(table) else []
 
 
 def _check_log(log, traffic, excuses):
@@ -109,15 +146,15 @@ def _check_log(log, traffic, excuses):
     return {name: answers[name]["user_id"] for name in missing}
 
 
-def _check_variants(node, key, ledger, traffic, excuses):
+def _check_variants(node, key, exported, traffic, excuses):
     given, first_asked = defaultdict(set), {}
     for told in traffic.told:
         if told.answer["experiment"] == key and told.answer["enrolled"]:
             given[told.answer["user_id"]].add(told.answer["variant"])
             first_asked.setdefault(told.answer["user_id"], told.asked_at)
-    for user, answer in node.assign_all(key, list(ledger), peek=True).items():
+    for user, answer in node.assign_all(key, list(exported), peek=True).items():
         assert answer["enrolled"], answer
-        given[user] |= {answer["variant"], ledger[user]}
+        given[user] |= {answer["variant"], exported[user]}
     moved = [user for user, variants in given.items() if len(variants) > 1]
     for user in moved:
         excused = key == traffic.keys["bandit"] and within(excuses.failovers, first_asked[user])
@@ -125,12 +162,10 @@ def _check_variants(node, key, ledger, traffic, excuses):
     return len(moved)
 
 
-def _check_sums(node, key, rows, strays):
+def _check_sums(node, key, rows):
     expected = defaultdict(Counter)
     for (_, variant, spent, bought), count in rows.items():
         expected[variant].update(users=count, conversions=count * bought, total=count * spent)
-    for variant, spent in strays:
-        expected[variant].update(conversions=int(spent > 0), total=spent)
     bought, revenue = (metric["variants"] for metric in node.results(key)["metrics"])
     for one, other in zip(bought, revenue, strict=True):
         found = Counter(users=one["users"], conversions=one["conversions"], total=other["total"])

@@ -47,7 +47,7 @@ def sentinel_stopped(rig):
 
 @fault(cluster)
 def cluster_failover(rig):
-    """Of the primary that the URL names, which also holds the definitions, the log and the inbox."""
+    """Of the primary that the URL names, which also holds the definitions, the log and the sums."""
     old = rig.redis.owner(SLOTS[0])
     eventually(lambda: has_replicas(old, 1))
     with rig.excusing("failovers"):
@@ -73,7 +73,7 @@ def slot_migration(rig):
         pattern = keys.owned(generation, "*")
         return all(any(server.client.scan_iter(f"*{pattern}")) for server in rig.redis.primaries())
 
-    generation = rig.node.http.get(f"/admin/experiments/{rig.traffic.keys['split']}").headers["ETag"][1:17]
+    generation = rig.node.http.get(f"/admin/experiments/{rig.traffic.keys['bandit']}").headers["ETag"][1:17]
     eventually(spread)
     rig.redis.migrate(SLOTS[9], midway=lambda: rig.expect("fallback"))
     rig.working()

@@ -129,6 +129,12 @@ def missed_notification(rig):
 def redis_empty_then_reset(rig):
     empty(rig)
     assert "Put back" in succeeds(rig.node, "reset")
+
+
+@fault(external)
+def events_replayed_after_reset(rig):
+    """The journal brings them back, and so does a pipeline that cannot know it."""
+    redis_empty_then_reset(rig)
     rig.traffic.replay_events()
 
 
@@ -138,7 +144,6 @@ def redis_empty_then_restore(rig):
     rig.working()
     empty(rig)
     assert "Restored" in succeeds(rig.node, "restore", rig.folder / "backup")
-    rig.traffic.replay_events()
 
 
 @fault(crowded)
@@ -151,13 +156,13 @@ def large_backup_and_restore(rig):
     began = time.monotonic()
     succeeds(rig.node, "restore", file, "--force")
     rig.notes.append(f"restored in {time.monotonic() - began:.1f} s")
-    rig.traffic.replay_events()
-    assert rig.node.total(rig.crowd) == 1_000_000
+    eventually(lambda: rig.node.total(rig.crowd) == 1_000_000, 60)
 
 
 @fault(external)
 def redis_goes_back_in_time(rig):
-    """As after a power cut, or a start from an old snapshot. A pause made since must stand."""
+    """As after a power cut, or a start from an old snapshot. A pause made since must stand, and the
+    events since must come back from the journal."""
     node, key, files = rig.node, rig.traffic.keys["split"], rig.redis.folder / "appendonlydir"
     rollbacks = node.metric("allocator_rollbacks_total")
     shutil.copytree(files, rig.folder / "earlier")
@@ -174,7 +179,6 @@ def redis_goes_back_in_time(rig):
         eventually(lambda: node.show(key)["state"] == "paused" and node.show(newer)["state"] == "running")
     assert node.history(key)[-1]["action"] == "recover"
     node.do(key, "start")
-    rig.traffic.replay_events()
 
 
 @fault(two_nodes)

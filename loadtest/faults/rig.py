@@ -7,6 +7,10 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import NamedTuple
 
+from redis import Redis
+
+from allocator.store.disk.datadir import DataDir
+from allocator.store.redis import keys
 from loadtest.faults import audit
 from loadtest.faults.traffic import Traffic
 from tests.harness.api import ids
@@ -38,10 +42,11 @@ def fault(shape):
 
 
 class Rig:
-    """Faults wait on conditions only. `amount` is how many answers make one stretch of traffic."""
+    """Faults wait on conditions only. `amount` is how many answers make one stretch of traffic.
+    Unless it is `patient`, the audit does not wait out the lease of an archiver that has died."""
 
-    def __init__(self, folder, amount):
-        self.folder, self.amount = folder, amount
+    def __init__(self, folder, amount, patient=True):
+        self.folder, self.amount, self.patient = folder, amount, patient
         self.nodes, self.redis, self.archive = [], None, (folder / "archive").as_uri()
         self.stack = ExitStack()
 
@@ -74,14 +79,22 @@ class Rig:
             self.working()
             traffic.stop_asking()
             eventually(lambda: not traffic.unsent and not traffic.posting, 60)
+        if not self.patient and len(self.nodes) == 1:
+            self.end_lease("archiver")
         longest_wait = audit.check_answers(traffic, self.excuses)
         unlogged, redrawn = eventually(lambda: audit.check_store(self.nodes[-1], traffic, self.excuses))
-        eventually(lambda: audit.check_archive(self.archive))
+        eventually(lambda: audit.check_archived_traffic(self.archive, traffic, self.excuses), 60)
         for node in self.nodes:
             assert not re.search(r'File ".*/allocator/', node.output()), f"A traceback: {node.output()}"
         cut = sum(one.cause.startswith("cut") for one in traffic.broken)
         counts = (len(traffic.told), len(traffic.events), traffic.counts["fallback"], cut)
         return Result(*counts, unlogged, redrawn, longest_wait)
+
+    def end_lease(self, name):
+        """As if its time had run out. For a lone Redis."""
+        private_url = DataDir(self.node.data_dir).private_redis_url()
+        with Redis.from_url(self.redis.url if self.redis else private_url, protocol=2) as redis:
+            redis.delete(keys.shared(keys.lease(name)))
 
     def expect(self, outcome, count=1):
         """Wait for more answers with this reason, or more posts of events with this status."""
@@ -136,9 +149,9 @@ def private(rig):
 
 
 def crowded(rig):
-    """With a million users in the ledger."""
+    """With a million users in the ledger, which a bandit keeps."""
     private(rig)
-    rig.crowd = rig.node.create()
+    rig.crowd = rig.node.create(strategy="bandit")
     for part in range(100):
         rig.node.assign_all(rig.crowd, ids(10_000, f"{part}-"))
     eventually(lambda: rig.node.total(rig.crowd) == 1_000_000 and rig.node.status()["stream_bytes"] == 0, 60)
@@ -181,9 +194,9 @@ def s3(rig):
     two_nodes(rig)
 
 
-def small_disk(rig, shape=external):
+def small_disk(rig, shape=external, folder="data"):
     """The node's data directory is a file system of its own. It needs the right to mount one."""
-    rig.disk = rig.folder / "node0" / "data"
+    rig.disk = rig.folder / "node0" / folder
     rig.disk.mkdir(parents=True)
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", rig.disk], check=True)
     rig.stack.callback(subprocess.run, ["umount", "--lazy", rig.disk], check=True)
@@ -192,3 +205,8 @@ def small_disk(rig, shape=external):
 
 def small_private_disk(rig):
     small_disk(rig, private)
+
+
+def small_cache(rig):
+    """Only the counter is on the small disk."""
+    small_disk(rig, folder="data/cache")

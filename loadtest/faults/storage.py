@@ -5,7 +5,7 @@ import resource
 import signal
 from contextlib import contextmanager
 
-from allocator.store.disk.journal import FRAME_HEAD, SUFFIX
+from allocator.store.disk.journal import ANSWERS_SUFFIX, EVENTS_SUFFIX, FRAME_HEAD
 from loadtest.faults import audit
 from loadtest.faults.outages import stopped
 from loadtest.faults.processes import kill
@@ -116,7 +116,10 @@ def torn_record(rig):
         rig.degraded()
         with rig.excusing("kills", "outages"):
             rig.node.kill_all()
-            segments = list((rig.node.data_dir / "journal").glob(f"*{SUFFIX}"))
+            segments = [
+                *(rig.node.data_dir / "journal").glob(f"*{ANSWERS_SUFFIX}"),
+                *(rig.node.data_dir / "journal").glob(f"*{EVENTS_SUFFIX}"),
+            ]
             for segment in segments:
                 with segment.open("ab") as file:
                     file.write(FRAME_HEAD.pack(200, 1) + bytes(100))

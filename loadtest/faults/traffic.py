@@ -46,8 +46,9 @@ class Traffic:
         self.told, self.broken, self.events = [], [], []
         self.counts = Counter()  # answers by reason, and posts of events by status
         self.unsent, self.posting = deque(), False
+        self.posted, self.acknowledged = Counter(), Counter()  # how often, by event_id
         self._nodes = nodes
-        self._users = itertools.count()
+        self._users, self._orders = itertools.count(), itertools.count()
         self._asking, self._sending = threading.Event(), threading.Event()
         self._threads = [threading.Thread(target=self._app, args=(n,), daemon=True) for n in range(APPS)]
         self._pipeline = threading.Thread(target=self._send, daemon=True)
@@ -116,7 +117,7 @@ class Traffic:
         event = {
             "event": answer["experiment"],
             unit: answer[unit],
-            "event_id": answer["assignment_id"][-40:],
+            "event_id": f"order-{next(self._orders)}",
             "value": rng.randint(1, 100),
             "timestamp": time.time(),
         }
@@ -131,7 +132,10 @@ class Traffic:
             batch = batch or [self.unsent.popleft() for _ in range(min(len(self.unsent), 200))]
             if batch:
                 self.posting = True
+                event_ids = [event["event_id"] for event in batch]
+                self.posted.update(event_ids)
                 status, body = link.call("POST", "/events", json.dumps(batch))
+                self.acknowledged.update(event_ids if status == 200 else ())
                 whole = status != 200 or json.loads(body)["accepted"] == len(batch)
                 self.counts[status if whole else "events not taken"] += 1
                 if status == 200 and rng.random() > 0.1:

@@ -16,7 +16,7 @@ def survive(tmp_path_factory):
         try:
             if fault.shape not in running:
                 close()
-                running[fault.shape] = Rig(tmp_path_factory.mktemp("rig"), amount=60)
+                running[fault.shape] = Rig(tmp_path_factory.mktemp("rig"), amount=60, patient=False)
                 fault.shape(running[fault.shape])
             return running[fault.shape].trial(fault)
         except BaseException:

@@ -1,9 +1,14 @@
 """The fault run's audit must be able to fail."""
 
+import copy
+import shutil
+from contextlib import suppress
+
 import pytest
 
 from loadtest.faults import audit
 from loadtest.faults.rig import Rig, private
+from tests.harness.waiting import eventually
 
 
 @pytest.fixture(scope="module")
@@ -12,6 +17,21 @@ def rig(tmp_path_factory):
         private(rig)
         rig.run(lambda _: None)
         yield rig
+
+
+@pytest.fixture(scope="module")
+def still_archive(rig):
+    """A copy, which no compaction changes."""
+    folder = rig.folder / "still"
+
+    def copied_whole():
+        shutil.rmtree(folder, ignore_errors=True)
+        with suppress(shutil.Error):
+            shutil.copytree(rig.folder / "archive", folder)
+        audit.check_archived_traffic(folder.as_uri(), rig.traffic, rig.excuses)
+
+    eventually(copied_whole)
+    return folder
 
 
 def split_answer(traffic):
@@ -46,8 +66,8 @@ def count_an_event_too_many(traffic):
         (lose_an_answer, "the log lacks 1"),
         (invent_an_answer, "nobody was given"),
         (change_a_variant, "other"),
-        (lose_an_event, "ledger lacks"),
-        (count_an_event_too_many, "ledger lacks"),
+        (lose_an_event, "export lacks"),
+        (count_an_event_too_many, "export lacks"),
     ],
 )
 def test_it_notices(rig, monkeypatch, tamper, complaint):
@@ -56,3 +76,42 @@ def test_it_notices(rig, monkeypatch, tamper, complaint):
     tamper(rig.traffic)
     with pytest.raises(AssertionError, match=complaint):
         audit.check_store(rig.node, rig.traffic, rig.excuses)
+
+
+def acknowledge_once_more(traffic):
+    traffic.acknowledged[traffic.events[0]["event_id"]] += 1
+
+
+def post_once_less(traffic):
+    traffic.posted[traffic.events[0]["event_id"]] -= 1
+
+
+def change_a_value(traffic):
+    traffic.events[0] = traffic.events[0] | {"value": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("tamper", "complaint"),
+    [
+        (lose_an_answer, "lacks answers"),
+        (acknowledge_once_more, "lacks events"),
+        (post_once_less, "more often than they were sent"),
+        (count_an_event_too_many, "nobody sent"),
+        (change_a_value, "'value': 0.5"),
+    ],
+)
+def test_it_notices_in_the_archive(rig, still_archive, monkeypatch, tamper, complaint):
+    for name in ("told", "events", "posted", "acknowledged"):
+        monkeypatch.setattr(rig.traffic, name, copy.copy(getattr(rig.traffic, name)))
+    tamper(rig.traffic)
+    with pytest.raises(AssertionError, match=complaint):
+        audit.check_archived_traffic(still_archive.as_uri(), rig.traffic, rig.excuses)
+
+
+@pytest.mark.parametrize("kind", ["assignments", "events", "definitions", "epochs"])
+def test_it_notices_a_file_that_is_there_twice(still_archive, tmp_path, kind):
+    archive = shutil.copytree(still_archive, tmp_path / "archive")
+    file = next(archive.glob(f"{kind}/*/*.parquet"))
+    shutil.copy(file, file.with_stem("again"))
+    with pytest.raises(AssertionError, match=f"{kind}/ holds a fact twice"):
+        audit.check_archive(archive.as_uri())

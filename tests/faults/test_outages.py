@@ -15,6 +15,7 @@ from loadtest.faults import outages
         "pause_without_redis",
         "missed_notification",
         "redis_empty_then_reset",
+        "events_replayed_after_reset",
         "redis_empty_then_restore",
         "redis_goes_back_in_time",
     ],

@@ -1,11 +1,10 @@
 import csv
 import io
-from itertools import pairwise
+from itertools import groupby
 
 import duckdb
 import pytest
 
-from allocator.service.results.evidence import thinned
 from tests.harness.api import ids, variants
 from tests.harness.waiting import eventually
 
@@ -16,14 +15,16 @@ def rows(answers):
     return sorted([answer[field] for field in reversed(FIELDS)] for answer in answers)
 
 
-def archived(node, key):
-    query = (
-        f"select count(*) from '{node.data_dir}/archive/assignments/*/*.parquet' where experiment = '{key}'"
-    )
+def query(node, kind, columns, condition):
+    files = f"{node.data_dir}/archive/{kind}/*/*.parquet"
     try:
-        return duckdb.sql(query).fetchall()[0][0]
+        return duckdb.sql(f"select {columns} from '{files}' where {condition}").fetchall()
     except duckdb.IOException:
-        return 0
+        return []
+
+
+def archived(node, key):
+    return len(query(node, "assignments", "1", f"experiment = '{key}'"))
 
 
 @pytest.mark.parametrize(
@@ -84,11 +85,29 @@ def test_a_large_export_has_each_unit_once(node):
     )
 
 
-def test_the_timeline_stays_small_and_keeps_times_to_a_part_of_their_age():
-    timeline, end = [], 20_000
-    for second in range(1, end + 1):
-        timeline = thinned([*timeline, (second * 1000, [second])], second * 1000)
-    assert len(timeline) < 250
-    assert timeline[-1] == (end * 1000, [end])
-    for (_, (before,)), (time, (after,)) in pairwise(timeline):
-        assert after - before <= max(1, (end - time / 1000) / 16)
+def test_events_definitions_and_epochs_reach_the_archive_as_they_were_given(node, event):
+    key = node.create(metrics=[{"key": "spent", "event": event, "type": "value"}])
+    node.edit(key, variants=variants(a=1, b=3))
+    node.do(key, "pause")
+    node.send(
+        [
+            {"event": event, "user_id": "사용자", "event_id": "order-1", "value": 2.5},
+            {"event": event, "anonymous_id": "never-enrolled", "value": 4},
+            {"event": f"{event}-unused", "user_id": "u1"},
+        ]
+    )
+
+    def all_there():
+        ids_and_values = "user_id, anonymous_id, event_id, value"
+        assert query(node, "events", ids_and_values, f"event = '{event}' order by value") == [
+            ("사용자", None, "order-1", 2.5),
+            (None, "never-enrolled", None, 4),
+        ]
+        assert query(node, "events", "user_id", f"event = '{event}-unused'") == [("u1",)]
+        mine = f"experiment = '{key}' order by batch"
+        states = [state for (state,) in query(node, "definitions", "state", mine)]
+        assert [state for state, _ in groupby(states)] == ["draft", "running", "paused"]
+        weights = [one for (one,) in query(node, "epochs", "weights", mine)]
+        assert weights[-2:] == [[0.5, 0.5], [0.25, 0.75]]
+
+    eventually(all_there)
