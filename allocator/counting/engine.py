@@ -1,6 +1,8 @@
 """The counter's database: facts go in, and each phase's sums come out."""
 
+import errno
 import hashlib
+import os
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -193,6 +195,15 @@ class Engine:
                 self._connection.rollback()
             raise
         self._connection.commit()
+
+
+def is_damage(error: Exception) -> bool:
+    """DuckDB's exceptions tell neither this nor a full disk by their class."""
+    return "Corrupt database file" in str(error)
+
+
+def is_full_disk(error: Exception) -> bool:
+    return os.strerror(errno.ENOSPC) in str(error)
 
 
 def discard(folder: Path) -> None:

@@ -6,8 +6,9 @@ from contextlib import closing
 import numpy as np
 import pyarrow as pa
 
+from allocator.core.errors import Unavailable
 from allocator.core.experiment import Experiment
-from allocator.counting.engine import Engine
+from allocator.counting.engine import Engine, EngineError
 from allocator.service import clock
 from allocator.service.count.counter import Counter
 from allocator.service.node import Node
@@ -45,7 +46,11 @@ class Backfiller:
                 self._obeyed_at.setdefault(experiment.generation, clock.now())
         for experiment in waiting:
             if self._has_everyone(experiment):
-                await self._backfill(engine, experiment)
+                try:
+                    await self._backfill(engine, experiment)
+                except EngineError as error:
+                    self._counter.suspect(engine, error)
+                    raise Unavailable(str(error).partition("\n")[0], "not_counted") from error
 
     def _has_everyone(self, experiment: Experiment) -> bool:
         """Whether all that was answered without the ledger has been counted."""

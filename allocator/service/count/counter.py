@@ -13,7 +13,15 @@ from itertools import chain
 import pyarrow as pa
 
 from allocator.core.errors import Unavailable
-from allocator.counting.engine import COLUMNS, Engine, EngineError, OutOfMemory, discard
+from allocator.counting.engine import (
+    COLUMNS,
+    Engine,
+    EngineError,
+    OutOfMemory,
+    discard,
+    is_damage,
+    is_full_disk,
+)
 from allocator.counting.metrics import metric_table
 from allocator.service import clock
 from allocator.service.log.archiver import checked_archive
@@ -31,6 +39,7 @@ _REST_PER_COST = 10
 _RETRY_SECONDS = 3.0  # longer than another node takes to try the lease
 _STREAM_BYTES_AT_ONCE = 32 << 20
 _LOW_DISK_BYTES = 64 << 20
+_FULL_DISK = "its disk is full: free some"
 _ARCHIVE_FAULTS = ("wrong_archive", "archive_unavailable")
 _log = logging.getLogger(__name__)
 
@@ -45,6 +54,7 @@ class Counter:
         self._holder = node.data.node_id()  # so that a counter which is started again need not wait
         self._leading = False
         self._failure: Unavailable | None = None
+        self._damage: EngineError | None = None  # that a reader has met
         self._retry_at = 0.0
         self._passed_at = 0.0
         self._cost = 0.0
@@ -63,7 +73,15 @@ class Counter:
             async with asyncio.timeout(0.2):
                 await self._node.presence.hold(LEASE, self._holder, 0.001)
 
+    def suspect(self, engine: Engine, error: EngineError) -> None:
+        """An export or a backfill reads parts of the cache that counting never does."""
+        if engine is self.engine and is_damage(error):
+            self._damage = error
+
     async def step(self) -> None:
+        if damage := self._damage:
+            self._failure = await self._failed(damage)
+            raise self._failure from damage
         if not self._leading:
             self._close()
             if self._failure and time.monotonic() < self._retry_at + _RETRY_SECONDS:
@@ -184,20 +202,22 @@ class Counter:
         if self.engine:
             self.engine.close()
         self.engine, self._defined, self._version, self.logged_until = None, None, None, 0
+        self._damage = None
 
     async def _failed(self, error: Exception) -> Unavailable:
         """Say why, and let another node try. The log still has every fact."""
         self._close()
         if isinstance(error, OutOfMemory):
             reason = "it is short of memory: raise ALLOCATOR_COUNTER_MEMORY"
-        elif (
-            isinstance(error, EngineError) and shutil.disk_usage(self._node.data.root).free < _LOW_DISK_BYTES
-        ):
-            reason = "its disk is full: free some"
+        elif is_full_disk(error):
+            reason = _FULL_DISK
         else:
             reason = str(error).partition("\n")[0].rstrip(".")
             if isinstance(error, EngineError):
-                await asyncio.to_thread(discard, self._node.data.cache)  # it may be damaged
+                # It may be damaged, as one is that was begun on a full disk.
+                await asyncio.to_thread(discard, self._node.data.cache)
+                if shutil.disk_usage(self._node.data.root).free < _LOW_DISK_BYTES:
+                    reason = _FULL_DISK
         sentence = f"The counter of node {self._holder} cannot count, for {reason}."
         self._retry_at = time.monotonic() + _RETRY_SECONDS
         await self.leave()

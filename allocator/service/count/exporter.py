@@ -70,6 +70,7 @@ class Exporter:
                         await self._exports.put(order, Piece(rows, reader.since))
                 return Piece(since=reader.since, last=True)
         except EngineError as error:
+            self._counter.suspect(engine, error)
             return Piece(failure=str(error).partition("\n")[0])
 
     async def _wait_for_room(self, order: Order) -> None:
