@@ -8,6 +8,8 @@ from allocator.core.fields import seconds
 
 _MINUTE, _WEEK = 60_000, 7 * 86_400_000
 
+PhaseId = tuple[str, int]  # the experiment's generation, and the phase's id
+
 
 class Group(IntEnum):
     COMPARED = 0

@@ -26,8 +26,8 @@ def start(experiment: Experiment, now: int) -> Change | None:
             if experiment.leaving:
                 # It may be the one that did the harm, and guardrails no longer watch it.
                 raise Unavailable(
-                    f"{quoted(experiment.leaving[0])} would be served again until every node has logged its "
-                    "earlier answers: retry, and if this lasts, see `allocator status` for a silent node.",
+                    f"{quoted(experiment.leaving[0])} would be served again until all earlier answers are "
+                    "counted: retry, and if this lasts, see `allocator status` for a silent node or counter.",
                     "weights_pending",
                 )
             resumed = experiment.but(state=experiment.resumes, stage_since=now)

@@ -9,11 +9,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
+from weakref import WeakSet
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 
+from allocator.core.cells import PhaseId
 from allocator.counting.attribution import ranges_of_units
 from allocator.counting.statements import all_sources, as_incoming, connect, number, run
 from allocator.counting.units import PhaseReader
@@ -21,8 +23,8 @@ from allocator.stats.counts import Counts, as_rows
 from allocator.store.archive.tables import SCHEMAS
 from allocator.store.batches import Kind
 
-EngineError, OutOfMemory = duckdb.Error, duckdb.OutOfMemoryException
-PhaseId = tuple[str, int]
+EngineError = duckdb.Error
+OutOfMemory = duckdb.OutOfMemoryException
 
 # Of each kind of fact that it loads, the columns that it reads.
 COLUMNS: dict[Kind, list[str]] = {
@@ -54,6 +56,7 @@ class Engine:
             str(_database_in(folder)), memory_limit=f"{memory}B", temp_directory=str(folder / "spill")
         )
         self._is_stale = True
+        self._readers: WeakSet[PhaseReader] = WeakSet()
         try:
             if not number(self._connection.execute("SELECT count(*) FROM duckdb_tables()")):
                 with self._transaction():
@@ -63,7 +66,13 @@ class Engine:
             self.close()
             raise
 
+    def interrupt(self) -> None:
+        """From another thread, make the statement that is running fail."""
+        self._connection.interrupt()
+
     def close(self) -> None:
+        for reader in list(self._readers):
+            reader.close()
         with suppress(EngineError):
             self._connection.close()
 
@@ -138,8 +147,10 @@ class Engine:
         }
 
     def reader(self, generation: str, phase: int) -> PhaseReader:
-        """For use in another thread."""
-        return PhaseReader(self._connection.cursor(), self.rows_at_once, generation, phase)
+        """For use in another thread, beside the counting."""
+        reader = PhaseReader(self._connection.cursor(), self.rows_at_once, (generation, phase))
+        self._readers.add(reader)
+        return reader
 
     def _load(self, waiting: dict[Kind, list[pa.Table]]) -> None:
         for kind, tables in waiting.items():

@@ -1,11 +1,15 @@
 """A phase's units one by one, for an export or the ledger."""
 
+import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 
+from allocator.core.cells import PhaseId
 from allocator.counting.attribution import ranges_of_units
 from allocator.counting.statements import Connection, number, query, run
 
@@ -18,22 +22,35 @@ class Units(NamedTuple):
 class PhaseReader:
     """It sees the log up to one batch, whatever is loaded meanwhile. Every method blocks."""
 
-    def __init__(self, connection: Connection, rows_at_once: int, generation: str, phase: int) -> None:
+    def __init__(self, connection: Connection, rows_at_once: int, phase: PhaseId) -> None:
+        self.since = 0  # once it has begun: earlier units are known only as sums
         self._connection = connection
-        self._rows_at_once = rows_at_once
-        connection.execute("CREATE TEMP TABLE afresh AS SELECT phase_key(?, ?) AS phase", [generation, phase])
-        kept_from = "SELECT max(kept_from) FROM remainder WHERE phase IN (FROM afresh)"
-        self.since = number(connection.execute(kept_from))  # earlier units are known only as sums
-        run(connection, upto=number(connection.execute("SELECT counted FROM progress")), since=self.since)
+        self._phase = phase
+        self._ranges = self._each_range(rows_at_once)
+        self._reading = threading.Lock()  # so that it is never closed under a query
 
-    def units(self, with_totals: bool) -> Iterator[Units]:
-        for _ in ranges_of_units(self._connection, "phases", self._rows_at_once, with_ids=True):
-            enrolments = query(self._connection, "count/units")
-            if len(enrolments):
-                yield Units(enrolments, self._totals(enrolments) if with_totals else [])
+    def read(self, with_totals: bool) -> Units | None:
+        """The next range of units, if any is left."""
+        with self._reading:
+            for _ in self._ranges:
+                enrolments = query(self._connection, "count/units")
+                if len(enrolments):
+                    return Units(enrolments, self._totals(enrolments) if with_totals else [])
+        return None
 
     def close(self) -> None:
-        self._connection.close()
+        with suppress(duckdb.Error):
+            self._connection.interrupt()
+        with self._reading:
+            self._connection.close()
+
+    def _each_range(self, rows_at_once: int) -> Iterator[None]:
+        connection = self._connection
+        connection.execute("CREATE TEMP TABLE afresh AS SELECT phase_key(?, ?) AS phase", self._phase)
+        kept_from = "SELECT max(kept_from) FROM remainder WHERE phase IN (FROM afresh)"
+        self.since = number(connection.execute(kept_from))
+        run(connection, upto=number(connection.execute("SELECT counted FROM progress")), since=self.since)
+        yield from ranges_of_units(connection, "phases", rows_at_once, with_ids=True)
 
     def _totals(self, enrolments: pa.Table) -> list[pa.Array]:
         connection = run(self._connection, "count/totals")

@@ -24,11 +24,11 @@ async def run_counter(settings: Settings, stop: asyncio.Event) -> None:
 
     async with node.running():
         async with alongside(
-            clock.repeat("Upgrading the stored data", upgrader.convert, 0.5),
-            clock.repeat("Holding the counter's lease", counter.hold_lease, 0.5),
-            clock.repeat("Counting", counter.step, 0.1),
-            clock.repeat("Exporting", Exporter(node, counter).step, 0.05),
-            clock.repeat("Tending the ledger", tend_ledger, 0.25),
+            clock.repeat("Upgrading the stored data", upgrader.convert, 1),
+            clock.repeat("Holding the counter's lease", counter.hold_lease, clock.Pace(busy=0.25, idle=1.5)),
+            clock.repeat("Counting", counter.step, counter.pace),
+            clock.repeat("Exporting", Exporter(node, counter).step, 0),
+            clock.repeat("Tending the ledger", tend_ledger, 0.5),
         ):
             await stop.wait()
         await counter.leave()

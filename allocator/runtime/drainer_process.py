@@ -25,9 +25,9 @@ async def run_drainer(settings: Settings, stop: asyncio.Event) -> None:
     chores = _Chores(node)
     async with node.running():
         async with alongside(
-            clock.repeat("Draining the journal", chores.drain, 0.1),
+            clock.repeat("Draining the journal", chores.drain, chores.drainer.pace),
             clock.repeat("Flushing to disk", chores.flush, 1),
-            clock.repeat("Recording local pauses", lambda: forward_pauses(node), 0.2),
+            clock.repeat("Recording local pauses", lambda: forward_pauses(node), 0.5),
         ):
             await stop.wait()
         # What cannot be drained now stays in the journal for the next start.

@@ -184,7 +184,7 @@ def _run(supervisor: Supervisor, url: str, on_ready: Callable[[], None]) -> None
     threading.Thread(target=_when_ready, args=(url, on_ready), daemon=True).start()
     while not stop.is_set():
         supervisor.tend()
-        time.sleep(0.05)
+        time.sleep(0.2)
 
 
 def _when_ready(url: str, on_ready: Callable[[], None]) -> None:

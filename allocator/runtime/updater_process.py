@@ -14,7 +14,7 @@ async def run_updater(settings: Settings, stop: asyncio.Event) -> None:
     updater = Updater(node)
     async with node.running():
         async with alongside(
-            clock.repeat("Updating experiments", updater.step, 0.25),
+            clock.repeat("Updating experiments", updater.step, updater.pace),
             clock.repeat("Archiving the log", Archiver(node).step, 1),
         ):
             await stop.wait()

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 from allocator.core.errors import Unavailable
 
+_IDLE_AFTER_SECONDS = 3.0
 _log = logging.getLogger(__name__)
 
 
@@ -21,7 +22,21 @@ def iso(milliseconds: int) -> str:
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-async def repeat(job: str, step: Callable[[], Awaitable[object]], seconds: float) -> None:
+class Pace:
+    """How long to rest: a little while there is work, and longer once there has been none for a while."""
+
+    def __init__(self, busy: float, idle: float) -> None:
+        self._busy, self._idle = busy, idle
+        self.note_work()
+
+    def note_work(self) -> None:
+        self._idle_from = time.monotonic() + _IDLE_AFTER_SECONDS
+
+    def __float__(self) -> float:
+        return self._busy if time.monotonic() < self._idle_from else self._idle
+
+
+async def repeat(job: str, step: Callable[[], Awaitable[object]], seconds: float | Pace) -> None:
     """Run `step` for ever, resting after each run unless it returns True. An outage is logged once."""
     failure = ""
     while True:
@@ -40,7 +55,7 @@ async def repeat(job: str, step: Callable[[], Awaitable[object]], seconds: float
                     "%s is failing: %s", job, error, exc_info=not isinstance(error, Unavailable | OSError)
                 )
             failure = kind
-        await asyncio.sleep(0 if busy else seconds)
+        await asyncio.sleep(0 if busy else float(seconds))
 
 
 async def wait_until(condition: Callable[[], Awaitable[bool]], seconds: float) -> bool:

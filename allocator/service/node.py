@@ -19,7 +19,7 @@ from allocator.store.redis.stream import Stream
 from allocator.store.redis.sums import Sums
 
 ALIVE_SECONDS = 2.0  # a node or process that has been silent for longer is not waited for
-_TICK_SECONDS = 0.2
+_TICK_SECONDS = 0.2  # where answers are given, so that a local pause is soon obeyed
 
 
 class Node:
@@ -41,14 +41,14 @@ class Node:
         return connect(self.settings)
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
+    async def running(self, serving: bool = False) -> AsyncIterator[None]:
         with suppress(Unavailable, OSError):
             async with asyncio.timeout(1):
                 await self.snapshot.refresh()
         try:
             async with alongside(
                 clock.repeat("Following the experiments", self._follow, 0.1),
-                clock.repeat("Housekeeping", self._tick, _TICK_SECONDS),
+                clock.repeat("Housekeeping", self._tick, _TICK_SECONDS if serving else 1),
                 clock.repeat("Counting replicas", self.client.count_replicas, 1),
             ):
                 yield

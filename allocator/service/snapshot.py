@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar, cast
@@ -23,6 +24,7 @@ from allocator.store.redis.client import Client, StoreLost
 from allocator.store.redis.presence import Presence
 
 POLL_SECONDS = 0.4
+_BEAT_SECONDS = 0.7
 
 View = TypeVar("View")
 
@@ -45,6 +47,7 @@ class Snapshot:
         self._name = f"{FORMAT}:{secrets.token_hex(6)}"
         self._on_change = on_change
         self._token = ""
+        self._said, self._said_at = 0, 0.0  # the revision in its last beat, and when
         self._pauses = data.pauses()
         self._views: dict[object, object] = {}
         self._refreshing = asyncio.Lock()
@@ -148,14 +151,20 @@ class Snapshot:
         await self.refresh()
         if self._on_change:
             self._on_change(self)
-        # A full or read-only Redis takes no beat, yet can still be followed.
-        with suppress(Unavailable):
-            await self._followers.beat(self._name, self.revision)
+        await self._say_so()
         try:
             await self._catalog.wait_for_change(self.revision, POLL_SECONDS)
         except Unavailable:
             # If it is only the bell that fails, polling still works; if not, the next round will say so.
             await asyncio.sleep(POLL_SECONDS / 4)
+
+    async def _say_so(self) -> None:
+        now = time.monotonic()
+        if self.revision != self._said or now > self._said_at + _BEAT_SECONDS:
+            # A full or read-only Redis takes no beat, yet can still be followed.
+            with suppress(Unavailable):
+                await self._followers.beat(self._name, self.revision)
+                self._said, self._said_at = self.revision, now
 
     def obey_local_pauses(self) -> None:
         pauses = self._data.pauses()

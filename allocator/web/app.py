@@ -23,7 +23,7 @@ def front_app(settings: Settings, more_state: Callable[[Node], dict[str, Any]] =
     async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, Any]]:
         node = Node(settings)
         assigner, ingester = Assigner(node), Ingester(node)
-        async with node.running(), assigner.running():
+        async with node.running(serving=True), assigner.running():
             with closing(ingester):
                 yield {"context": Context(node, Tokens(settings), assigner, ingester), **more_state(node)}
 

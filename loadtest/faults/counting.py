@@ -1,5 +1,6 @@
 """Faults of the counter, and of the cache and the archive that it counts from."""
 
+import os
 import random
 import resource
 import secrets
@@ -7,7 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import duckdb
@@ -273,7 +274,11 @@ def compaction_killed(rig, moment):
     rig.answering()
     counts_on(rig)
     replace_updater(rig)
-    eventually(lambda: not any((rig.folder / "archive").glob("pending/*")))
+    left = list((rig.folder / "archive").glob("pending/*"))
+    for file in left:
+        with suppress(FileNotFoundError):
+            os.utime(file, (0, 0))  # only one that is an hour old is taken for abandoned
+    eventually(lambda: not any(file.exists() for file in left))
 
 
 @fault(external)

@@ -93,7 +93,8 @@ def test_the_export_has_the_oracles_units(new_engine, seed):
             for answer in oracle.enrolments(experiment, answers).values()
         }
         found = {}
-        for units in engine.reader(experiment.generation, 1).units(with_totals=True):
+        reader = engine.reader(experiment.generation, 1)
+        while units := reader.read(with_totals=True):
             rows = zip(units.enrolments.to_pylist(), *(one.to_pylist() for one in units.totals), strict=True)
             found |= {(unit["user_id"], unit["enrolled_at"]): amounts for unit, *amounts in rows}
         assert found == expected

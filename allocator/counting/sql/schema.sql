@@ -39,7 +39,7 @@ CREATE TABLE sums (
 );
 
 -- From format 1. See load/carried_enrolments.sql, load/carried_totals.sql and count/remainder.sql.
-CREATE TABLE old_ids (assignment UBIGINT, experiment UBIGINT);
+CREATE TABLE old_ids (assignment UBIGINT, experiment UBIGINT, batch BIGINT);
 CREATE TABLE old_answers (
     experiment UBIGINT, unit BIGINT, answered_at BIGINT, user_id VARCHAR, reason VARCHAR, propensity DOUBLE
 );
@@ -51,6 +51,9 @@ CREATE MACRO phase_key(generation, id) AS hash(generation::VARCHAR, id::INTEGER)
 CREATE MACRO name_key(name) AS CASE WHEN name IS NOT NULL THEN hash(name::VARCHAR) END;
 -- An event name that only one metric of one phase listens to.
 CREATE MACRO own_event(phase, metric) AS hash(phase, metric::INTEGER);
+
+-- Null where there is no reshuffle.
+CREATE MACRO end_of(period, opened_at, period_length) AS opened_at + (period + 1) * period_length;
 
 -- How long before its enrolment an event may be dated, for clocks differ.
 CREATE MACRO skew() AS 5000;

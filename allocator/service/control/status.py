@@ -1,6 +1,7 @@
 """How the node and the store are doing: for `/metrics`, `/admin/status` and the dashboard."""
 
 import asyncio
+import time
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -19,6 +20,7 @@ from allocator.store.redis.tallies import read_refused, read_tallies
 _PATIENCE_SECONDS = 1.0
 _UPDATER_LATE_SECONDS = 15
 _COUNTER_LATE_SECONDS = 30
+_STARTED = time.monotonic()
 EVENT_OUTCOMES = ("accepted", "matched", "unmatched", "duplicate", "ignored", "rejected")
 
 
@@ -132,6 +134,10 @@ async def _with_backlogs_and_alarms(node: Node, found: Status) -> Status:
         problems.append("The stored data is being upgraded: events and reports wait for that.")
     elif counter.failure:
         problems.append(counter.failure)
+    elif not progress.version and time.monotonic() - _STARTED > _COUNTER_LATE_SECONDS:
+        problems.append(
+            "No counter has finished counting the log, so there are no reports: see the nodes' logs."
+        )
     elif age and age > _COUNTER_LATE_SECONDS:
         problems.append(f"Counting is {age:,.0f} s behind: reports are as old, and bandits and ramps wait.")
     return replace(

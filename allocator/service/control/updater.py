@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from itertools import compress
 
 from allocator.core import editing
+from allocator.core.cells import PhaseId
 from allocator.core.errors import Refusal, Unavailable
 from allocator.core.experiment import Change, Experiment, PhaseName
 from allocator.core.fields import seconds
@@ -24,11 +25,11 @@ from allocator.stats.counts import Counts
 from allocator.stats.health import health
 from allocator.store.redis.catalog import Stored
 from allocator.store.redis.notes import Notes, read_notes, write_notes
-from allocator.store.redis.sums import PhaseId
 
 FORGET_NODE_SECONDS = 15 * 60
 _LEASE_SECONDS = 3.0
 _LONGEST_REST_MS = 4_000
+_TIDY_SECONDS = 5.0
 _AT_ONCE = 50
 _STALE_MS = 30_000
 _log = logging.getLogger(__name__)
@@ -42,10 +43,17 @@ class _Watch:
     wake_at: int = 0  # when time alone calls for another look; never, if 0
     bandit_at: int = 0
 
+    def is_due(self, current: tuple[str, bytes | None], now: int) -> bool:
+        if now < self.rest_until:
+            return False
+        return self.seen != current or 0 < self.wake_at <= now
+
 
 class Updater:
     def __init__(self, node: Node) -> None:
+        self.pace = clock.Pace(busy=0.25, idle=1.0)
         self._node = node
+        self._tidied_at = 0.0
         self._admin = Admin(node)
         self._name = secrets.token_hex(6)
         self._weights = WeightHistory(node.catalog)
@@ -63,7 +71,9 @@ class Updater:
         await self._apply_pending_weights()
         await self.look_at_all()
         await self._node.presence.duties.beat("updater", 1)
-        await self._tidy(time.monotonic() - leading_since)
+        if time.monotonic() > self._tidied_at + _TIDY_SECONDS:
+            await self._tidy(time.monotonic() - leading_since)
+            self._tidied_at = time.monotonic()
         self._leading_since = leading_since
 
     async def leave(self) -> None:
@@ -87,17 +97,17 @@ class Updater:
         self._watches = {phase: self._watches[phase] for phase in watched}
         self._weights.keep_only({generation for generation, _ in watched})
 
-        if new or progress.version != self._versions_of:
+        if progress.version != self._versions_of or watched.keys() != self._versions.keys():
             self._versions = dict(zip(watched, await node.sums.versions(list(watched)), strict=True))
             self._versions_of = progress.version
         now = clock.now()
         due = [
             phase
             for phase, watch in self._watches.items()
-            if now >= watch.rest_until
-            and (watch.seen != (watched[phase][0].token, self._versions[phase]) or 0 < watch.wake_at <= now)
+            if watch.is_due((watched[phase][0].token, self._versions[phase]), now)
         ]
         for start in range(0, len(due), _AT_ONCE):
+            self.pace.note_work()
             some = due[start : start + _AT_ONCE]
             before = [self._watches[phase].notes for phase in some]
             for phase in some:
@@ -141,7 +151,10 @@ class Updater:
             looked_at=True,
         )
         hold_ends_at = experiment.hold_ends_at or now
-        watch.wake_at = watch.bandit_at + every if evidence.bandit else hold_ends_at * (hold_ends_at > now)
+        if evidence.bandit:
+            watch.wake_at = watch.bandit_at + every
+        else:
+            watch.wake_at = hold_ends_at if hold_ends_at > now else 0
         watch.rest_until = now + min(round(50_000 * (time.process_time() - began)), _LONGEST_REST_MS)
         is_saved = change is None or await self._save(stored, change)
         return is_saved and is_fresh
@@ -150,6 +163,8 @@ class Updater:
         """The second step of a first weight edit, once the counter has put everyone in the ledger."""
         node = self._node
         pending = [stored for stored in node.snapshot.stored.values() if stored.experiment.weights_pending]
+        if pending:
+            self.pace.note_work()
         ready = await node.ledger.backfilled([stored.experiment.generation for stored in pending])
         for stored in compress(pending, ready):
             await self._save(stored, _weights_applied(stored.experiment))

@@ -62,8 +62,7 @@ class Backfiller:
     async def _backfill(self, engine: Engine, experiment: Experiment) -> None:
         phase = experiment.phases["live"].id
         with closing(await asyncio.to_thread(engine.reader, experiment.generation, phase)) as reader:
-            ranges = reader.units(with_totals=False)
-            while units := await asyncio.to_thread(next, ranges, None):
+            while units := await asyncio.to_thread(reader.read, with_totals=False):
                 await self._node.ledger.enrol(_by_book(experiment, units.enrolments))
         await self._node.ledger.note_backfilled(experiment.generation)
 

@@ -2,44 +2,26 @@
 
 import asyncio
 import logging
-import math
 import secrets
-import shutil
 import time
-from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
 
-import pyarrow as pa
-
+from allocator.core.cells import PhaseId
 from allocator.core.errors import Unavailable
-from allocator.counting.engine import (
-    COLUMNS,
-    Engine,
-    EngineError,
-    OutOfMemory,
-    discard,
-    is_damage,
-    is_full_disk,
-)
+from allocator.counting.engine import Engine, EngineError, discard, is_damage
 from allocator.counting.metrics import metric_table
 from allocator.service import clock
-from allocator.service.log.archiver import checked_archive
-from allocator.service.log.reader import LogReader, Part
+from allocator.service.count.failures import reason_for, spoils_cache
+from allocator.service.count.loading import Loader
 from allocator.service.node import Node, alive
-from allocator.store.archive.files import MissingFile
-from allocator.store.batches import Kind
 from allocator.store.redis.stream import LogState
-from allocator.store.redis.sums import LEASE, QUICK_ROWS, CounterState, PhaseId, Progress, Publisher
+from allocator.store.redis.sums import LEASE, QUICK_ROWS, CounterState, Progress, Publisher
 
 _LEASE_SECONDS = 5.0
-_IDLE_SECONDS = 1.0  # between passes that only move `as_of`
+_IDLE_SECONDS = 0.9  # between passes that only move `as_of`
 _LEAST_REST_SECONDS, _MOST_REST_SECONDS = 0.25, 4.0
 _REST_PER_COST = 10
 _RETRY_SECONDS = 3.0  # longer than another node takes to try the lease
-_STREAM_BYTES_AT_ONCE = 32 << 20
-_LOW_DISK_BYTES = 64 << 20
-_FULL_DISK = "its disk is full: free some"
 _ARCHIVE_FAULTS = ("wrong_archive", "archive_unavailable")
 _log = logging.getLogger(__name__)
 
@@ -48,9 +30,10 @@ class Counter:
     def __init__(self, node: Node) -> None:
         self.engine: Engine | None = None  # while it leads
         self.logged_until = 0  # every node's answers up to then have been counted, silent nodes' too
-        self.exports_waiting = False
+        self.exports_waiting = asyncio.Event()
+        self.pace = clock.Pace(busy=0.1, idle=0.5)
         self._node = node
-        self._log = LogReader(node, COLUMNS)
+        self._loader = Loader(node)
         self._holder = node.data.node_id()  # so that a counter which is started again need not wait
         self._leading = False
         self._failure: Unavailable | None = None
@@ -64,11 +47,13 @@ class Counter:
 
     async def hold_lease(self) -> None:
         """Apart from the passes, which may take long."""
-        if time.monotonic() >= self._retry_at and self._node.snapshot.revision:
+        if time.monotonic() >= self._retry_at and self._node.snapshot.store:
             self._leading = await self._node.presence.hold(LEASE, self._holder, _LEASE_SECONDS)
 
     async def leave(self) -> None:
         self._leading = False
+        if self.engine:
+            self.engine.interrupt()
         with suppress(Unavailable, TimeoutError):
             async with asyncio.timeout(0.2):
                 await self._node.presence.hold(LEASE, self._holder, 0.001)
@@ -80,25 +65,26 @@ class Counter:
 
     async def step(self) -> None:
         if damage := self._damage:
-            self._failure = await self._failed(damage)
-            raise self._failure from damage
+            raise await self._failed(damage) from damage
         if not self._leading:
-            self._close()
+            await self._close()
             if self._failure and time.monotonic() < self._retry_at + _RETRY_SECONDS:
                 raise self._failure  # so that it is logged once, and not for each attempt
             return
         log, state = await self._node.stream.state(), await self._node.sums.counter()
-        self.exports_waiting = state.exports > 0
+        if state.exports:
+            self.exports_waiting.set()
+        if self.engine is None or log.last != self.engine.counted or state.exports:
+            self.pace.note_work()
         if not log.is_open or not self._is_due(log, state):
             return
         began = time.monotonic()
         try:
             worked = await self._pass(log, state.progress)
-        except (EngineError, OSError, Unavailable) as error:
-            if not isinstance(error, Unavailable) or error.code in _ARCHIVE_FAULTS:
-                self._failure = await self._failed(error)
-                raise self._failure from error
-            raise
+        except Exception as error:
+            if isinstance(error, Unavailable) and error.code not in _ARCHIVE_FAULTS:
+                raise
+            raise await self._failed(error) from error
         self._passed_at = time.monotonic()
         if worked:
             self._cost = self._passed_at - began
@@ -123,7 +109,7 @@ class Counter:
         end = await node.sums.mark(engine.cache, engine.loaded)
         if end is None:
             _log.warning("Redis has lost part of the log that was counted: counting it all again.")
-            self._close()
+            await self._close()
             await asyncio.to_thread(discard, node.data.cache)
             return False
         await node.snapshot.refresh()
@@ -155,21 +141,7 @@ class Counter:
         return worked
 
     async def _count(self, engine: Engine, last: int, log: LogState) -> None:
-        if engine.loaded < min(log.archived, last):
-            await checked_archive(self._node, self._log.archive)
-        phases = (phase for one in self._node.snapshot.experiments() for phase in one.phases.values())
-        oldest_phase = min((phase.opened_at for phase in phases), default=math.inf)
-        parts: list[Part] = []
-        async for part in self._log.parts(engine.loaded, last):
-            parts.append(part)
-            in_memory, rows = (
-                sum(one.bytes for one in parts),
-                sum(one.volume.rows for one in parts if one.volume),
-            )
-            if part.last == last or in_memory > _STREAM_BYTES_AT_ONCE or rows > engine.rows_at_once:
-                facts = chain.from_iterable(_facts(one, oldest_phase) for one in parts)
-                await asyncio.to_thread(engine.load, facts, part.last, log.tallied)
-                parts = []
+        await self._loader.load(engine, last, log)
         self._unpublished |= await asyncio.to_thread(engine.count, clock.now())
 
     async def _publish_sums(self, engine: Engine, before: Progress) -> str:
@@ -198,39 +170,22 @@ class Counter:
         )
         return self.engine
 
-    def _close(self) -> None:
-        if self.engine:
-            self.engine.close()
-        self.engine, self._defined, self._version, self.logged_until = None, None, None, 0
-        self._damage = None
+    async def _close(self) -> None:
+        engine, self.engine = self.engine, None
+        self._defined, self._version, self._damage, self.logged_until = None, None, None, 0
+        if engine:
+            await asyncio.to_thread(engine.close)
 
     async def _failed(self, error: Exception) -> Unavailable:
         """Say why, and let another node try. The log still has every fact."""
-        self._close()
-        if isinstance(error, OutOfMemory):
-            reason = "it is short of memory: raise ALLOCATOR_COUNTER_MEMORY"
-        elif is_full_disk(error):
-            reason = _FULL_DISK
-        else:
-            reason = str(error).partition("\n")[0].rstrip(".")
-            if isinstance(error, EngineError):
-                # It may be damaged, as one is that was begun on a full disk.
-                await asyncio.to_thread(discard, self._node.data.cache)
-                if shutil.disk_usage(self._node.data.root).free < _LOW_DISK_BYTES:
-                    reason = _FULL_DISK
-        sentence = f"The counter of node {self._holder} cannot count, for {reason}."
+        await self._close()
+        if spoils_cache(error):
+            await asyncio.to_thread(discard, self._node.data.cache)
+        reason = reason_for(error, self._node.data.root)
+        self._failure = Unavailable(
+            f"The counter of node {self._holder} cannot count, for {reason}.", "not_counted"
+        )
         self._retry_at = time.monotonic() + _RETRY_SECONDS
         await self.leave()
-        await self._node.sums.note_failure(sentence)
-        return Unavailable(sentence, "counter_failing")
-
-
-def _facts(part: Part, oldest_phase: float) -> Iterator[tuple[Kind, pa.Table]]:
-    """A file may have been deleted if no experiment is as old. Nor is one in format 1 needed, whose time is
-    0: the upgrade has carried its sums."""
-    try:
-        yield from part.facts
-    except MissingFile as error:
-        if part.volume and part.volume.written_at >= oldest_phase:
-            way_out = f"delete the experiments that began before {clock.iso(part.volume.written_at)}"
-            raise MissingFile(f"the archive's {error}: put it back, or {way_out}") from error
+        await self._node.sums.note_failure(self._failure.detail)
+        return self._failure

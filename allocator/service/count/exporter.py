@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import closing
+from itertools import count
 
 import pyarrow as pa
 
@@ -35,8 +36,10 @@ class Exporter:
         self._running: set[asyncio.Task[None]] = set()
 
     async def step(self) -> None:
+        await self._counter.exports_waiting.wait()
+        self._counter.exports_waiting.clear()
         engine = self._counter.engine
-        if not engine or not self._counter.exports_waiting or len(self._running) >= _AT_ONCE:
+        if not engine or len(self._running) >= _AT_ONCE:
             return
         if order := await self._exports.next_order():
             self._running.add(task := asyncio.create_task(self._fill(engine, order)))
@@ -58,20 +61,20 @@ class Exporter:
         """Returns the last piece."""
         while engine.counted < order.batch and engine is self._counter.engine:
             await asyncio.sleep(_POLL_SECONDS)
+        numbers = count()
         try:
             await self._wait_for_room(order)
             with closing(await asyncio.to_thread(engine.reader, order.generation, order.phase)) as reader:
-                ranges = reader.units(with_totals=True)
-                while units := await asyncio.to_thread(next, ranges, None):
+                while units := await asyncio.to_thread(reader.read, with_totals=True):
                     table = _joined(units)
                     for start in range(0, len(table), _ROWS_PER_PIECE):
                         await self._wait_for_room(order)
                         rows = packed(table.slice(start, _ROWS_PER_PIECE))
-                        await self._exports.put(order, Piece(rows, reader.since))
-                return Piece(since=reader.since, last=True)
+                        await self._exports.put(order, Piece(next(numbers), rows, reader.since))
+                return Piece(next(numbers), since=reader.since, last=True)
         except EngineError as error:
             self._counter.suspect(engine, error)
-            return Piece(failure=str(error).partition("\n")[0])
+            return Piece(next(numbers), failure=str(error).partition("\n")[0])
 
     async def _wait_for_room(self, order: Order) -> None:
         while (unread := await self._exports.unread(order)) is not None:

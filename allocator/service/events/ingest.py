@@ -77,12 +77,11 @@ class Ingester:
                 event, assignment = events.check(name, sent, now), sent.get("assignment_id")
                 if assignment:
                     _read_assignment(event, assignment, listeners)
-                if name in listeners.by_user or name in listeners.by_draw:
-                    if assignment or name not in listeners.by_user:
-                        _check_countable(event, bool(assignment), listeners)
-                else:
+                if name not in listeners.by_user and name not in listeners.by_draw:
                     events.check_unknown_name(name)
                     ignored[name] += 1
+                elif not event.assignment_id:
+                    _check_countable(event, bool(assignment), listeners)
                 kept.append(event)
             except Invalid as invalid:
                 rejected.append({"index": index, "detail": invalid.detail})
@@ -125,8 +124,7 @@ def _read_assignment(event: Event, assignment: object, listeners: Listeners) -> 
 
 
 def _check_countable(event: Event, has_assignment: bool, listeners: Listeners) -> None:
-    if event.assignment_id:
-        return
+    """For one that names no answer."""
     if event.event in listeners.by_user and (event.user_id or event.anonymous_id):
         return
     if has_assignment:

@@ -74,8 +74,9 @@ class EventWriter:
         tallies = Tallies(
             len(events), outcomes, [note for one in deliveries for note in one.refused][-_NOTES:]
         )
+        arrival = max(delivery.arrival for delivery in deliveries)
         batches = [
-            msgspec.msgpack.encode(Events(deliveries[-1].arrival, events[start : start + _EVENTS_PER_BATCH]))
+            msgspec.msgpack.encode(Events(arrival, events[start : start + _EVENTS_PER_BATCH]))
             for start in range(0, len(events), _EVENTS_PER_BATCH)
         ]
         while True:

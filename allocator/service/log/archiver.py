@@ -12,8 +12,9 @@ import pyarrow as pa
 from allocator.core.errors import Unavailable
 from allocator.core.fields import seconds
 from allocator.service import clock
-from allocator.service.node import Node
-from allocator.store.archive.files import Archive, day_folder, volume_name
+from allocator.service.log.archive_check import checked_archive
+from allocator.service.node import Node, alongside
+from allocator.store.archive.files import Archive, MissingFile, day_folder, volume_name
 from allocator.store.archive.tables import SCHEMAS, tables_of
 from allocator.store.batches import Kind
 from allocator.store.formats import FORMAT
@@ -28,24 +29,6 @@ _LEASE_SECONDS = 10.0
 _CHECK_SECONDS = 10.0
 _NOT_THE_ARCHIVES_FAULT = ("redis_unavailable", "store_lost", "backup_running")
 _log = logging.getLogger(__name__)
-
-
-async def checked_archive(node: Node, archive: Archive) -> str | None:
-    """The archive's id, if it is the one that holds the log's files so far."""
-    expected = await node.stream.archive_id()
-    try:
-        found = await asyncio.to_thread(archive.id)
-    except OSError as error:
-        if expected is None:
-            return None
-        raise Unavailable(f"The archive cannot be read: {error}", "archive_unavailable") from error
-    if expected is not None and found != expected:
-        raise Unavailable(
-            f"This node's archive is not the one that holds the log (id {expected} in archive.json): "
-            "give every node the same --archive.",
-            "wrong_archive",
-        )
-    return found
 
 
 def worth_compacting(newest: list[Volume]) -> bool:
@@ -99,14 +82,16 @@ class Archiver:
         """Whether a volume was written."""
         newest = await self._node.stream.newest_volumes(1)
         in_doubt = newest != self._matched
-        if not (due or (in_doubt and newest)) or not await self._lead():
+        has_work = due or (in_doubt and bool(newest))
+        if not has_work or not await self._lead():
             return False
         self._matched = None
-        if in_doubt:
-            await self._match_list()
-        if due:
-            await self._archive_some(state, await self._mark(archive_id))
-            await self._compact()
+        async with alongside(clock.repeat("Holding the archiver's lease", self._check_lead, 1)):
+            if in_doubt:
+                await self._match_list()
+            if due:
+                await self._archive_some(state, await self._mark(archive_id))
+                await self._compact()
         self._matched = await self._node.stream.newest_volumes(1)
         return due
 
@@ -152,11 +137,18 @@ class Archiver:
         archive, stream = self._archive, self._node.stream
         while worth_compacting(parts := await stream.newest_volumes(_COMPACTED_AT_ONCE)):
             name = volume_name(parts[0].folder, parts[0].first, self._node.client.store)
-            await self._replace(parts, await asyncio.to_thread(archive.merge, name, parts))
+            try:
+                whole = await asyncio.to_thread(archive.merge, name, parts)
+            except MissingFile as error:
+                _log.error("Some files stay uncompacted, for the archive's %s.", error)
+                return
+            await self._replace(parts, whole)
 
     async def _replace(self, parts: list[Volume], whole: Volume) -> None:
         async def commit() -> bool:
             await self._check_lead()
+            for kind in whole.kinds:
+                await asyncio.to_thread(self._archive.check, whole, kind)
             return await self._node.stream.replace(parts, whole)
 
         await _once_no_backup_runs(commit)
@@ -190,7 +182,8 @@ class Archiver:
         if volumes:
             raise _another_node()
         await self._check_lead()
-        if batches[: len(overlap)] != overlap or (after < last and batches == overlap):
+        is_cut_short = after < last and batches == overlap
+        if is_cut_short or batches[: len(overlap)] != overlap:
             raise Unavailable("Redis lost the end of the log while it was being read.", "redis_unavailable")
         self._last_read = batches[-1]
         return batches[len(overlap) :]

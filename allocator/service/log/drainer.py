@@ -40,6 +40,7 @@ def _keeping_ledgers(experiments: list[Experiment]) -> dict[str, bool]:
 
 class Drainer:
     def __init__(self, node: Node) -> None:
+        self.pace = clock.Pace(busy=0.1, idle=0.5)
         self._node = node
         self._name = node.data.node_id()
         self._offsets: dict[str, int] = {}
@@ -87,6 +88,7 @@ class Drainer:
             stretch = read_stretch(segment, start)
             if not stretch.frames and not segment.finished:
                 return
+            self.pace.note_work()
             place = Place(segment.name, start, stretch.end)
             if segment.holds_events:
                 self._offsets[segment.name] = await self._append_events(place, stretch.frames)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from allocator.core.errors import Unavailable
 from allocator.core.experiment import Experiment
-from allocator.service.log.archiver import checked_archive
+from allocator.service.log.archive_check import checked_archive
 from allocator.service.node import Node
 from allocator.store.archive.files import Archive, MissingFile, between
 from allocator.store.archive.tables import TIME, tables_of

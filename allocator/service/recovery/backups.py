@@ -11,9 +11,10 @@ from allocator.core import lifecycle
 from allocator.core.errors import Conflict, Invalid, NotFound
 from allocator.core.experiment import Experiment
 from allocator.service import clock
-from allocator.service.node import Node, alive
+from allocator.service.node import Node
 from allocator.service.recovery.reinstate import Occasion, reinstate
 from allocator.service.recovery.reset import holds_experiments, reopen
+from allocator.service.results.freshness import wait_for_answers
 from allocator.service.upgrade import upgrader
 from allocator.store.archive.files import Archive, MissingFile
 from allocator.store.disk.backup_file import Archived, Batch, Key, Record, Summary, records, writing
@@ -21,7 +22,6 @@ from allocator.store.formats import upgraded_id, upgrading
 from allocator.store.redis import dump, identity, keys
 from allocator.store.redis.catalog import Catalog
 from allocator.store.redis.client import Client
-from allocator.store.redis.presence import Presence
 from allocator.store.redis.stream import Stream, Volume
 
 _CATCH_UP_SECONDS = 5.0
@@ -43,7 +43,7 @@ async def back_up(client: Client, path: Path, own_archive: Archive) -> Summary:
     stream, stamped = Stream(client), await identity.stamped(client) or store
     if not (await stream.state()).is_open:
         raise upgrading()
-    await _catch_up(client)
+    await wait_for_answers(client, _CATCH_UP_SECONDS)
     with writing(path) as write:
         async with dump.held_still(client):
             async for record in dump.read_still(client):
@@ -55,16 +55,6 @@ async def back_up(client: Client, path: Path, own_archive: Archive) -> Summary:
             _copy_volume(own_archive, volume, write)
         write(summary := Summary(stamped, taken_at, generations, archive, with_archive))
     return summary
-
-
-async def _catch_up(client: Client) -> None:
-    """Let what was answered before the command reach Redis first."""
-    asked_at, nodes = clock.now(), Presence(client).nodes
-
-    async def caught_up() -> bool:
-        return all(member.value >= asked_at for member in alive(await nodes.members()))
-
-    await clock.wait_until(caught_up, _CATCH_UP_SECONDS)
 
 
 def _copy_volume(archive: Archive, volume: Volume, write: Callable[[Record], None]) -> None:

@@ -36,13 +36,13 @@ class Export:
         experiment, phase = self._experiment, self._experiment.phases.get(self._phase)
         if phase is None:
             return
-        await wait_for_answers(self._node)
+        await wait_for_answers(self._node.client)
         last = (await self._node.stream.state()).last
         order = Order(secrets.token_hex(8), experiment.key, experiment.generation, phase.id, last)
         await self._exports.order(order)
         await self._node.sums.want(last)
         try:
-            self._begun = order, await self._next_piece(order)
+            self._begun = order, await self._piece(order, 0)
         except BaseException:
             await self._close(order)
             raise
@@ -55,16 +55,18 @@ class Export:
         try:
             while not piece.last:
                 yield self._rows(unpacked(piece.rows))
-                piece = await self._next_piece(order)
+                piece = await self._piece(order, piece.number + 1)
         finally:
             await self._close(order)
 
-    async def _next_piece(self, order: Order) -> Piece:
+    async def _piece(self, order: Order, number: int) -> Piece:
         heard_at = time.monotonic()
         while time.monotonic() - heard_at < _PATIENCE_SECONDS:
             piece, is_alive = await self._exports.take(order)
             if piece and piece.failure:
                 raise Unavailable(f"The counter could not make the export: {piece.failure}", "not_counted")
+            if piece and piece.number != number:
+                raise Unavailable("Redis lost part of the export: ask again.", "redis_unavailable")
             if piece:
                 return piece
             if is_alive:

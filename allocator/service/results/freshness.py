@@ -5,6 +5,8 @@ from contextlib import suppress
 from allocator.core.errors import Unavailable
 from allocator.service import clock
 from allocator.service.node import Node, alive
+from allocator.store.redis.client import Client
+from allocator.store.redis.presence import Presence
 from allocator.store.redis.sums import QUICK_ROWS
 
 _DRAIN_SECONDS = 1.0
@@ -12,20 +14,20 @@ _COUNT_SECONDS = 5.0
 _FIRST_COUNT_SECONDS = 20.0  # before which there is nothing to show
 
 
-async def wait_for_answers(node: Node) -> bool:
+async def wait_for_answers(client: Client, seconds: float = _DRAIN_SECONDS) -> bool:
     """Whether the log now has those of every live node."""
     asked_at = clock.now()
 
     async def logged() -> bool:
-        return all(member.value >= asked_at for member in alive(await node.presence.nodes.members()))
+        return all(member.value >= asked_at for member in alive(await Presence(client).nodes.members()))
 
-    return await clock.wait_until(logged, _DRAIN_SECONDS)
+    return await clock.wait_until(logged, seconds)
 
 
 async def wait_for_sums(node: Node) -> int:
     """A time before which the sums now miss nothing, or 0. A counter with much history is not waited for."""
     asked_at = clock.now()
-    logged = await wait_for_answers(node)
+    logged = await wait_for_answers(node.client)
     log, state = await node.stream.state(), await node.sums.counter()
 
     async def counted() -> bool:

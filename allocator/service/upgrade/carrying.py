@@ -150,14 +150,16 @@ class CarriedPhase:
             units=amounts * np.isin(column, (format_1.USERS, format_1.NONZERO, format_1.DELAYS)),
             total=amounts * ((column == format_1.TOTALS) | converters),
             squares=amounts * (np.isin(column, (format_1.SQUARES, format_1.LARGE_SQUARES)) | converters),
-            timestamp=self._complete_since(),
+            timestamp=max(self._kept_from()),
+            period=min(self._kept_from()),
         )
 
-    def _complete_since(self) -> int:
-        """With a margin, for what expires while it is being read."""
-        periods = [self._periods_of(metric) for metric in self._metrics]
-        first = max(one.number(self._now + min(60_000, one.kept // 2) - one.kept) for one in periods)
-        return periods[0].end(first - 1) if first else 0
+    def _kept_from(self) -> Iterator[int]:
+        """For each metric, when its earliest unit could have enrolled, with a margin for any that expires
+        while it is being read. 0 if none has expired."""
+        for periods in map(self._periods_of, self._metrics):
+            first = periods.number(self._now + min(60_000, periods.kept // 2) - periods.kept)
+            yield periods.end(first - 1) if first else 0
 
     def _batch(self, part: str, rows: NDArray[Any], **columns: Any) -> bytes:
         shared = {"part": part, "generation": self._generation, "phase_id": self._phase.id}

@@ -9,8 +9,8 @@ is its first batch, its store, and a random part.
 import secrets
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from datetime import UTC, datetime
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 
@@ -27,6 +27,8 @@ from allocator.store.disk.datadir import flush, write_whole
 from allocator.store.formats import FORMAT
 from allocator.store.redis.stream import Volume
 
+_ABANDONED_AFTER = timedelta(hours=1)
+
 
 class Marker(msgspec.Struct):
     format: int
@@ -34,7 +36,7 @@ class Marker(msgspec.Struct):
 
 
 class MissingFile(OSError):
-    pass
+    """Or one that is no longer Parquet."""
 
 
 class Archive:
@@ -102,7 +104,7 @@ class Archive:
         """Write a pending volume that can replace several."""
         replaces = [part.name for part in parts]
         for part in parts:
-            with self._open(part, part.kinds[0]) as source:
+            with _naming_damage(part, part.kinds[0]), self._open(part, part.kinds[0]) as source:
                 replaces += _replaced_by(source)
         facts = ((kind, table) for part in parts for kind in part.kinds for table in self.read(part, kind))
         return msgspec.structs.replace(self.write(name, facts, replaces), level=parts[0].level + 1)
@@ -118,9 +120,11 @@ class Archive:
                 self._files.delete_file(self._published(volume.name, kind))
 
     def discard_pending(self, up_to: int, store: str) -> None:
-        """Delete unlisted files that begin at or before a batch which is archived by now."""
+        """Delete unlisted files that begin at or before a batch which is archived by now. A recent one may be
+        a compaction that another node is about to list."""
         for first, path in self._own_files("pending", store):
-            if first <= up_to:
+            written = self._files.get_file_info(path).mtime
+            if first <= up_to and written and datetime.now(UTC) - written > _ABANDONED_AFTER:
                 with suppress(FileNotFoundError):
                     self._files.delete_file(path)
 
@@ -134,7 +138,7 @@ class Archive:
         self._open(volume, kind).close()
 
     def contents(self, volume: Volume, kind: Kind) -> bytes:
-        with self._open(volume, kind) as source:
+        with _naming_damage(volume, kind), self._open(volume, kind) as source:
             if volume.name not in _replaced_by(source):
                 return bytes(source.read_at(source.size(), 0))
         sink = pa.BufferOutputStream()
@@ -153,7 +157,7 @@ class Archive:
         self, volume: Volume, kind: Kind, columns: list[str] | None = None, generation: str | None = None
     ) -> Iterator[pa.Table]:
         """Its row groups, or those with any of one experiment's facts. `columns` must include `batch`."""
-        with self._open(volume, kind) as source:
+        with _naming_damage(volume, kind), self._open(volume, kind) as source:
             parquet = pq.ParquetFile(source)
             stored, among_others = set(parquet.schema_arrow.names), volume.name in _replaced_by(source)
             for group in range(parquet.num_row_groups):
@@ -257,6 +261,14 @@ def between(table: pa.Table, after: int, last: int) -> pa.Table:
     """The rows of some batches. Rows are in order of batch."""
     start, end = table["batch"].to_numpy().searchsorted([after, last], "right")
     return table.slice(start, end - start)
+
+
+@contextmanager
+def _naming_damage(volume: Volume, kind: Kind) -> Iterator[None]:
+    try:
+        yield
+    except pa.ArrowInvalid as error:
+        raise MissingFile(f"{kind}/{volume.name} is damaged") from error
 
 
 def _tag(store: str) -> str:

@@ -10,7 +10,7 @@ from redis.exceptions import RedisError
 
 from allocator.core.errors import Unavailable
 from allocator.store.formats import upgrading
-from allocator.store.redis.keys import PREFIXES, SHARDS
+from allocator.store.redis.keys import PREFIXES
 from allocator.store.redis.scripts import Script
 from allocator.store.redis.server import Argument, Server
 from allocator.store.redis.topology import Topology
@@ -55,10 +55,6 @@ class Client:
             async with self._failing_as_unavailable(TIMEOUT):
                 await self._server(0)
         return len(self._servers)
-
-    async def shards_by_route(self) -> list[range]:
-        routes = await self.routes()
-        return [range(route, SHARDS, routes) for route in range(routes)]
 
     async def run(
         self,

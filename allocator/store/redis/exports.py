@@ -19,6 +19,7 @@ class Order(msgspec.Struct, frozen=True):
 
 
 class Piece(msgspec.Struct, frozen=True):
+    number: int  # from 0. A failover can lose a piece, or give one twice
     rows: bytes = b""  # an Arrow stream
     since: int = 0  # units enrolled before then are known only as sums
     last: bool = False

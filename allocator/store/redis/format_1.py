@@ -112,8 +112,16 @@ class OldStore:
         return np.array(rows, SUM)
 
     async def waiting_events(self) -> list[WaitingEvents]:
-        (batches,) = await self._client.atomically(("HVALS", keys.shared("inbox:batches")))
-        return [msgspec.msgpack.decode(batch, type=WaitingEvents) for batch in batches]
+        """A batch at a time, for there may be 256 MB. An old node can still park one under a new name."""
+        while True:
+            queues = (("ZRANGE", keys.shared(f"inbox:{queue}"), 0, -1) for queue in ("fresh", "parked"))
+            fresh, parked = await self._client.atomically(*queues)
+            batches = [
+                (await self._client.atomically(("HGET", keys.shared("inbox:batches"), name)))[0]
+                for name in fresh + parked
+            ]
+            if all(batches):
+                return [msgspec.msgpack.decode(batch, type=WaitingEvents) for batch in batches]
 
     async def carry(self, kind: Kind, batch: bytes) -> None:
         await self._client.run(_CARRY, "append", entry_field(kind), batch, replicate=True)

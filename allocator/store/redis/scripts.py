@@ -3,14 +3,14 @@
 import hashlib
 from importlib.resources import files
 
-from allocator.store.redis.keys import PREFIXES
+from allocator.store.redis.keys import PREFIXES, lease
 
-_PREFIXES = f"local PREFIXES = {{{', '.join(map(repr, PREFIXES))}}}\n"
+_NAMES = f"local PREFIXES, BACKUP_LEASE = {{{', '.join(map(repr, PREFIXES))}}}, {lease('backup')!r}\n"
 
 
 class Script:
     def __init__(self, *names: str, guarded: bool = True) -> None:
         folder = files("allocator.store.redis") / "lua"
         parts = ("guard", *names) if guarded else names
-        self.source = _PREFIXES + "".join((folder / f"{name}.lua").read_text() for name in parts)
+        self.source = _NAMES + "".join((folder / f"{name}.lua").read_text() for name in parts)
         self.sha = hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest()

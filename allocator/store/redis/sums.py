@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from allocator.core.cells import PhaseId
 from allocator.core.errors import Unavailable
 from allocator.stats.counts import Counts
 from allocator.store.redis import keys
@@ -20,8 +21,6 @@ _PUBLISH, _PROGRESS = Script("counter", "publish"), Script("tally", "counter", "
 _PIECE_BYTES = 256 << 10
 _PHASES_PER_CALL = 200
 _TRIES = 20
-
-PhaseId = tuple[str, int]  # the experiment's generation, and the phase's id
 
 
 class Progress(msgspec.Struct, frozen=True):

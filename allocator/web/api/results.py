@@ -55,7 +55,7 @@ async def get_assignments(
     """Stream the log: each answer once, from `since` and before `until`."""
     times = _time(since, "since"), _time(until, "until")
     reader = AnswerReader(here.node, await Admin(here.node).get(key), *times)
-    await wait_for_answers(here.node)
+    await wait_for_answers(here.node.client)
     await reader.open()
     return _download(rendered(reader.tables(), COLUMNS, format), f"{key}-assignments", format, {})
 

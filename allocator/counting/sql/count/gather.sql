@@ -7,7 +7,7 @@ SELECT DISTINCT phase, opened_at, closed_at, period_length, buckets_per_doubling
 CREATE OR REPLACE TEMP TABLE chosen_answers AS
 SELECT
     phase, unit, period, enrolled_at, grp, slot, epoch, batch, replaced_in,
-    opened_at + (period + 1) * period_length AS period_end,
+    end_of(period, opened_at, period_length) AS period_end,
     COLUMNS(lambda name: name = 'arrival' OR (getvariable('with_ids') AND name IN ('user_id', 'reason', 'propensity')))
 FROM wanted_answers
 JOIN phases USING (phase)
@@ -23,7 +23,7 @@ ORDER BY unit;
 CREATE OR REPLACE TEMP TABLE chosen_rivals AS
 SELECT
     links.unit, preferred, phase, batch, replaced_in, enrolled_at - skew() AS counts_from,
-    coalesce(opened_at + (period + 1) * period_length - 1, closed_at) AS counts_until
+    coalesce(end_of(period, opened_at, period_length) - 1, closed_at) AS counts_until
 FROM (SELECT DISTINCT unit, preferred FROM chosen_events WHERE preferred IS NOT NULL) AS links
 JOIN first_answers ON first_answers.unit = preferred
 JOIN phases USING (phase)

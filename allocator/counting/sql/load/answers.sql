@@ -9,7 +9,7 @@ WHERE grp IS NOT NULL;
 
 -- An assignment id in format 1 does not name its experiment. A per-request draw's begins with an r.
 INSERT INTO old_ids
-SELECT name_key(assignment_id), name_key(generation)
+SELECT name_key(assignment_id), name_key(generation), batch
 FROM incoming
 WHERE NOT ends_with(assignment_id, generation) AND NOT starts_with(assignment_id, 'r');
 

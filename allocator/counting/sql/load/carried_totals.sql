@@ -14,7 +14,10 @@ SELECT xor(low_bits(token::HUGEINT), unnest([name_key(event), own_event])), NULL
 FROM carried WHERE part = 'token'
 UNION
 SELECT xor(id_token(unit, token), name_key(event)), NULL, NULL
-FROM carried WHERE part = 'event';
+FROM carried WHERE part = 'event'
+UNION
+SELECT xor(id_token(other_unit, token), name_key(event)), NULL, unit
+FROM carried WHERE part = 'event' AND other_unit <> 0;
 
 CREATE OR REPLACE TEMP TABLE arrivals AS
 SELECT row_number() OVER () AS arrival, NULL::BIGINT AS received_at, *
@@ -34,6 +37,11 @@ FROM (
     FROM carried
     WHERE part = 'event'
 );
+
+-- Units that had expired are in the carried sums, and must take no event again. `period` has the time.
+DELETE FROM first_answers
+USING (SELECT DISTINCT phase, period AS expired_before FROM carried WHERE part = 'sums') AS expired
+WHERE first_answers.phase = expired.phase AND enrolled_at < expired_before;
 
 INSERT INTO carried_sums
 SELECT phase, axis, metric, grp, slot, key, units, total, squares, timestamp, batch

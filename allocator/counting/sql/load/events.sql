@@ -9,10 +9,11 @@ SELECT
     least(timestamp, received_at) + skew() AS deadline
 FROM incoming;
 
--- One that has only an assignment id counts only in that answer's experiment.
+-- One that has only an assignment id counts only in that answer's experiment. An id in format 1 tells
+-- which only once its answer is in the log, and until then counts in all, as it did in that format.
 UPDATE new_events SET experiment = old_ids.experiment
 FROM old_ids
-WHERE new_events.assignment = old_ids.assignment;
+WHERE new_events.assignment = old_ids.assignment AND old_ids.batch < new_events.batch;
 
 CREATE OR REPLACE TEMP TABLE arrivals AS
 SELECT

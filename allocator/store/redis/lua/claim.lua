@@ -11,10 +11,15 @@ for job = 2, #ARGV, 4 do
   for at = 1, #rows, 13 do
     local digest, cell = sub(rows, at, at + 7), sub(rows, at + 8, at + 12)
     local key, part = locate(digest)
-    local stored = not complete or cell ~= NONE and redis.pcall('HSETNX', key, digest, NO_TIME .. cell)
-    if stored ~= 1 then
+    local is_offered = cell ~= NONE
+    local stored = complete and is_offered and redis.pcall('HSETNX', key, digest, NO_TIME .. cell) == 1
+    if not stored then
       local row = call('HGET', key, digest)
-      cell = row and sub(row, 7) or stored and REFUSED or NONE
+      if row then
+        cell = sub(row, 7)
+      elseif is_offered or not complete then
+        cell = REFUSED
+      end
     elseif part.written then
       part.written[key] = true
     end

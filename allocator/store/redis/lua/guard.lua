@@ -21,6 +21,6 @@ end
 -- While a backup reads the ledger and the archive, the scripts that would change them refuse.
 local STILL = 'STILL a backup is being taken'
 local function held_still()
-  return call('EXISTS', HERE .. 'lease:2:backup') == 1
+  return call('EXISTS', HERE .. BACKUP_LEASE) == 1
 end
 
