@@ -16,7 +16,6 @@ _MEASUREMENTS = {
     "storing": costs.storing,
     "fresh": waits.fresh,
     "export": waits.export,
-    "tenfold": history.tenfold,
     "idle": costs.idle,
 }
 

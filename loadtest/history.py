@@ -57,6 +57,7 @@ def _seed(shop: Shop, users: int, events: int) -> None:
     """On both cores, since nothing is measured meanwhile."""
     move(shop.node, ROLES, {SERVER_CORE, LOAD_CORE})
     shop.grow(users, events)
+    finish(shop.node)  # again, since a long pass leaves sums that are as old as it was long
     move(shop.node, ROLES, {SERVER_CORE})
 
 
@@ -134,9 +135,14 @@ def history(scale: float, release: Maker) -> Iterator[Row | Profile]:
     # The whole load waits in Redis, as it would by default, and is then archived.
     with bench_node(archive_every=f"{seconds}s") as node:
         shop = Shop(node, users + _RATE * seconds)
-        _seed(shop, users, events)
+        finish(node)
+        empty = _restart(shop, True)
+        _seed(shop, users // 10, events // 10)
+        tenth = _restart(shop, True)
+        _seed(shop, users - users // 10, events - events // 10)
         ours = _load(shop, seconds)
-        restarts = {"`kill -9`": _restart(shop, False), "losing its cache": _restart(shop, True)}
+        killed, whole = _restart(shop, False), _restart(shop, True)
+    restarts = {"`kill -9`": killed, "losing its cache": whole, "losing a tenth of that": tenth}
 
     what = f"Answers, and events, for {seconds} s after {users:,} users and {events:,} events"
     yield Row.at_least(what, ours.rate, 0.98 * _RATE, "/s")._replace(release=figure(theirs.rate, "/s"))
@@ -152,23 +158,7 @@ def history(scale: float, release: Maker) -> Iterator[Row | Profile]:
         measured = f"{figure(restart.seconds, ' s')}, in {restart.megabytes:,.0f} MB"
         yield Row(f"The counter is current after {name}", measured)
         yield Profile(f"After {name}, s", restart.cpu)
-
-
-def tenfold(scale: float, _: Maker) -> Iterator[Row | Profile]:
-    """What a counter costs to start is taken off, or it would flatter the ratio."""
-    users, events = scaled(scale, _USERS / 10, _EVENTS / 10)
-    counts = []
-    with bench_node() as node:
-        shop = Shop(node, 10 * users)
-        finish(node)
-        starting = _restart(shop, True).cpu["counter"]
-        yield Row("Starting a counter on an empty log", figure(starting, " CPU s"))
-        for times in (1, 9):
-            _seed(shop, times * users, times * events)
-            what = f"Counting {shop.answers + shop.events:,} rows from an empty cache"
-            counts.append(count := _restart(shop, True))
-            yield Row(what, f"{figure(count.cpu['counter'], ' CPU s')}, in {count.megabytes:,.0f} MB")
-            yield Profile(f"{what}, s", count.cpu)
-    small, large = (max(count.cpu["counter"] - starting, 0.01) for count in counts)
+    # What a counter costs to start is taken off, or it would flatter the ratio.
+    small, large = (max(one.cpu["counter"] - empty.cpu["counter"], 0.01) for one in (tenth, whole))
     yield Row.at_most("Ten times the history: the counter's CPU, less its start", large / small, 10, "x")
-    yield Row.at_most("... its peak memory", counts[1].megabytes / counts[0].megabytes, _SAME_MEMORY, "x")
+    yield Row.at_most("... its peak memory", whole.megabytes / tenth.megabytes, _SAME_MEMORY, "x")

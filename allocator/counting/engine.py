@@ -160,6 +160,7 @@ class Engine:
                     if kind == "events":
                         self.tallies["duplicate"] += number(result)
             tables.clear()
+        pa.default_memory_pool().release_unused()
 
     def _recount(self, new_rows: int, changed: set[PhaseId]) -> int:
         """Returns more than 0 if some phase must be counted afresh after all."""
