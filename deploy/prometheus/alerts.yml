@@ -61,8 +61,8 @@ groups:
           summary: No updater is running, so no guardrail is watched.
       - alert: AllocatorCounterBehind
         expr: |
-          min(allocator_counter_age_seconds) > 60
-            or (max(allocator_redis_up - allocator_store_lost) == 1 unless min(allocator_counter_age_seconds))
+          min(allocator_report_age_seconds) > 60
+            or (max(allocator_redis_up - allocator_store_lost) == 1 unless min(allocator_report_age_seconds))
         for: 2m
         labels: {severity: critical}
         annotations:

@@ -131,7 +131,7 @@ tests:
   - name: the counter falls behind
     interval: 1m
     input_series:
-      - {series: 'allocator_counter_age_seconds{instance="a"}', values: 5x9 65+60x20}
+      - {series: 'allocator_report_age_seconds{instance="a"}', values: 5x9 65+60x20}
     alert_rule_test:
       - {eval_time: 11m, alertname: AllocatorCounterBehind, exp_alerts: []}
       - eval_time: 13m

@@ -1,6 +1,7 @@
 """Holding the log, the archive and the counts against what clients were told. A breach is an assertion."""
 
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import pyarrow.dataset
@@ -85,12 +86,10 @@ def check_store(node, traffic, excuses):
 def archived(uri, kind):
     """The rows that a query straight over one of the archive's folders meets."""
     files, root = pyarrow.fs.FileSystem.from_uri(uri)
-    try:
-        return pyarrow.dataset.dataset(f"{root}/{kind}", filesystem=files).to_table()
-    except FileNotFoundError as error:
-        # Either there is no such folder yet, or a compaction took a file away after it was listed.
-        assert files.get_file_info(f"{root}/{kind}").type == pyarrow.fs.FileType.NotFound, error
-        return pyarrow.table({})
+    while files.get_file_info(f"{root}/{kind}").type != pyarrow.fs.FileType.NotFound:
+        with suppress(FileNotFoundError):  # a compaction took a file away after it was listed
+            return pyarrow.dataset.dataset(f"{root}/{kind}", filesystem=files).to_table()
+    return pyarrow.table({})
 
 
 def check_archive(uri):

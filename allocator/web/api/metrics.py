@@ -94,7 +94,7 @@ def _store(found: Status, settings: Settings) -> Iterator[Metric]:
         ("redis_up", "1 while Redis answers and takes writes.", found.redis_up),
         ("store_lost", "1 while Redis lacks this node's data.", found.store_lost),
         ("updater_age_seconds", "Time since the updater's last pass.", found.updater_age_seconds),
-        ("counter_age_seconds", "How old the sums behind the reports are.", found.counter_age_seconds),
+        ("report_age_seconds", "How old the sums behind the reports are.", found.counter_age_seconds),
         ("stream_bytes", "Bytes of the log in Redis, waiting for the archive.", found.stream_bytes),
         ("inbox_events", "Events that wait to be counted, or for an enrolment.", found.inbox_events),
         ("stream_limit_bytes", "The most that the log may take in Redis.", settings.stream_limit),
