@@ -38,8 +38,10 @@ class Shop:
         self, node: Serve, most_users: int, experiments: int = 20, metrics: int = 8, share: float = 0.5
     ) -> None:
         self.node, self.metrics = node, METRICS[:metrics]
+        # At the usual alpha, chance alone would soon have a guardrail pause one of them.
+        definition = {"metrics": self.metrics, "analysis": {"alpha": 1e-6}}
         with ThreadPoolExecutor(_AT_ONCE) as pool:
-            self.keys = list(pool.map(lambda _: node.create(metrics=self.metrics), range(experiments)))
+            self.keys = list(pool.map(lambda _: node.create(**definition), range(experiments)))
         self.users = self.answers = self.events = 0
         self._random = np.random.default_rng(0)
         self._members = np.array([self._random.random(most_users) < share for _ in self.keys])

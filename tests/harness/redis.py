@@ -1,6 +1,8 @@
+import itertools
 import os
 import socket
 import subprocess
+from contextlib import suppress
 
 import redis
 
@@ -9,10 +11,15 @@ from tests.harness.waiting import eventually
 # Name another build here to run the tests against it.
 REDIS_SERVER = os.environ.get("TEST_REDIS_SERVER", "redis-server")
 
+# Below the ports that the system gives to clients, one of which could take a server's while that is down.
+# Processes that run side by side begin far apart.
+_ports = (10_000 + number % 22_000 for number in itertools.count(os.getpid() * 1_709))
+
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", next(_ports))) as probe:
+            return probe.getsockname()[1]
 
 
 def certificates(folder):
