@@ -60,6 +60,7 @@ class Experiment(Record):
     secret: str  # signs per-request assignment ids
     created_at: int
     updated_at: int
+    revived_at: int = 0  # when a restore brought it back, which undoes any earlier deletion
     version: int = 1
     definition: Definition
     slots: list[Slot]
