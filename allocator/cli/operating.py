@@ -1,6 +1,7 @@
-"""The operator's commands: `status`, `backup`, `restore`, `reset` and `forget-node`."""
+"""The operator's commands: `status`, `backup`, `restore`, `rebuild`, `reset` and `forget-node`."""
 
 import json
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+_FOLLOW_SECONDS = 0.5
 _PANEL = "Operating a node"
 RedisUrl = Annotated[
     str | None,
@@ -46,11 +48,10 @@ def backup(
     from allocator.service import clock
     from allocator.service.node import connect
     from allocator.service.recovery import backups
-    from allocator.store.archive.files import Archive
     from allocator.store.disk.backup_file import Summary
 
     settings = _settings(data_dir=data_dir, redis_url=redis_url)
-    own_archive = Archive(settings.model_copy(update={"archive": None}).archive_uri)
+    own_archive = settings.model_copy(update={"archive": None}).archive_uri
 
     async def run() -> Summary:
         async with aclosing(connect(settings)) as client:
@@ -73,7 +74,7 @@ def restore(
         str | None, Option(metavar="URI", help="As for serve.", show_default="in the data directory")
     ] = None,
 ) -> None:
-    """Load a backup into Redis. Run it on a node, whose newer definitions and journal are kept."""
+    """Load a backup into Redis, and catch it up from the archive and the journals. Run it on a node."""
     import asyncio
     from contextlib import aclosing
 
@@ -96,9 +97,21 @@ def restore(
     print(f"Restored {_experiments(len(taken.generations))}, as of {when}.")
     if kept:
         print(f"Kept this node's newer definitions of {_experiments(kept)}.")
-    print(
-        f"Replay your events with an event_id from {when} on: each counts once. Journals hold only the last."
-    )
+    print("What came later follows from the archive and the journals, as far as they have it.")
+
+
+@app.command(rich_help_panel=_PANEL)
+def rebuild(
+    note: Annotated[str | None, Option(help="Why, for the history.")] = None,
+    wait: Annotated[bool, Option(help="Show the progress, until the reports are back.")] = True,
+    url: Url = None,
+    data_dir: DataDirOption = None,
+) -> None:
+    """After Redis has lost its data: fill it again from the archive and the journals."""
+    connection = Connection(url, data_dir)
+    print(connection.call("POST", "/admin/rebuild", {"note": note})["detail"], flush=True)
+    if wait:
+        _follow_rebuild(connection)
 
 
 @app.command(rich_help_panel=_PANEL)
@@ -110,7 +123,7 @@ def reset(
     url: Url = None,
     data_dir: DataDirOption = None,
 ) -> None:
-    """After Redis has lost its data, and with no backup: put the definitions back, and count afresh."""
+    """Rebuild, and do without the archive if that has been lost too."""
     print(Connection(url, data_dir).call("POST", "/admin/reset", {"force": force, "note": note})["detail"])
 
 
@@ -123,6 +136,31 @@ def forget_node(
     """Stop waiting for the journal of a node that will not come back."""
     Connection(url, data_dir).call("DELETE", f"/admin/nodes/{quote(node, safe='')}")
     print(f"No longer waiting for node {node}.")
+
+
+def _follow_rebuild(connection: Connection) -> None:
+    """It goes on if this is interrupted."""
+    shown, problems = "", set[str]()
+    while True:
+        found = connection.call("GET", "/admin/status")
+        if found["store_lost"]:
+            raise Refusal("Redis has lost the data again.")
+        if found["redis_up"] and not (line := ", ".join(_progress(found))):
+            print("The ledger and the reports are complete.")
+            return
+        if found["redis_up"] and line != shown:
+            print(shown := line, flush=True)
+        for problem in sorted(set(found["problems"]) - problems):
+            print(problem, flush=True)
+        problems |= set(found["problems"])
+        time.sleep(_FOLLOW_SECONDS)
+
+
+def _progress(found: dict[str, Any]) -> Iterator[str]:
+    if found["ledger_percent"] is not None:
+        yield f"ledger {found['ledger_percent']}% refilled"
+    if found["counter_percent"] is not None:
+        yield f"log {found['counter_percent']}% read for counting"
 
 
 def _settings(**options: object) -> "Settings":
@@ -159,6 +197,8 @@ def _status_lines(found: dict[str, Any]) -> Iterator[str]:
     yield f"Stream   {figure('stream_bytes', 'bytes not yet archived')}"
     yield f"Inbox    {figure('inbox_events', 'events not yet counted')}"
     yield f"Counter  {figure('counter_age_seconds', 's behind')}"
+    if progress := ", ".join(_progress(found)):
+        yield f"Rebuild  {progress}"
     yield f"Updater  {figure('updater_age_seconds', 's since its last pass')}"
     for node in found["nodes"]:
         which = " (this one)" * (node["id"] == found["node"])

@@ -3,9 +3,9 @@
 import asyncio
 
 from allocator.service import clock
-from allocator.service.count.backfill import Backfiller
 from allocator.service.count.counter import Counter
 from allocator.service.count.exporter import Exporter
+from allocator.service.ledger.backfill import Backfiller
 from allocator.service.node import Node, alongside
 from allocator.service.settings import Settings
 from allocator.service.upgrade.upgrader import Upgrader
@@ -14,13 +14,12 @@ from allocator.service.upgrade.upgrader import Upgrader
 async def run_counter(settings: Settings, stop: asyncio.Event) -> None:
     node = Node(settings)
     counter = Counter(node)
-    upgrader, backfiller = Upgrader(node), Backfiller(node, counter)
+    upgrader, backfiller = Upgrader(node), Backfiller(node)
 
     async def tend_ledger() -> None:
         """One after the other, for an upgrade ends by deleting the ledgers that are not needed."""
-        if counter.engine:
-            await upgrader.finish_when_alone()
-            await backfiller.step()
+        await upgrader.finish_when_alone()
+        await backfiller.step()
 
     async with node.running():
         async with alongside(

@@ -1,7 +1,6 @@
 """The drainer's process: all that moves a node's journals and pauses into Redis."""
 
 import asyncio
-import logging
 import os
 import time
 from contextlib import suppress
@@ -11,12 +10,10 @@ from allocator.service import clock
 from allocator.service.control.keeper import SnapshotKeeper, forward_pauses
 from allocator.service.log.drainer import Drainer
 from allocator.service.node import Node, alongside
+from allocator.service.recovery.joining import Absence, found_or_adopt
 from allocator.service.settings import Settings
 from allocator.store.disk.datadir import DataDir, flush
 from allocator.store.disk.journal import ANSWERS_SUFFIX
-from allocator.store.redis.client import StoreLost
-
-_log = logging.getLogger(__name__)
 
 
 async def run_drainer(settings: Settings, stop: asyncio.Event) -> None:
@@ -26,6 +23,7 @@ async def run_drainer(settings: Settings, stop: asyncio.Event) -> None:
     async with node.running():
         async with alongside(
             clock.repeat("Draining the journal", chores.drain, chores.drainer.pace),
+            clock.repeat("Telling the archive of this node", chores.tell_archive, 0.25),
             clock.repeat("Flushing to disk", chores.flush, 1),
             clock.repeat("Recording local pauses", lambda: forward_pauses(node), 0.5),
         ):
@@ -44,14 +42,22 @@ class _Chores:
     def __init__(self, node: Node) -> None:
         self.drainer = Drainer(node)
         self._node = node
-        self._last_batch = 0
+        self._absence = Absence(node)
         self._drained_at = 0.0
+        self._reaches_redis: bool | None = None
 
     async def drain(self) -> None:
-        with suppress(Unavailable):
-            await self._notice_rollback()
-        await self.drainer.step()
-        self._drained_at = time.monotonic()
+        try:
+            await found_or_adopt(self._node)
+            await self.drainer.step()
+        except Unavailable as error:
+            self._reaches_redis = error.code not in ("redis_unavailable", "store_lost")
+            raise
+        self._drained_at, self._reaches_redis = time.monotonic(), True
+
+    async def tell_archive(self) -> None:
+        if self._reaches_redis is not None:
+            await self._absence.note(self._reaches_redis)
 
     async def flush(self) -> None:
         """Whatever holds the only copy. Doing it here leaves Redis and the workers free of the wait."""
@@ -60,14 +66,3 @@ class _Chores:
         if time.monotonic() - self._drained_at > 0.5:
             paths += [*data.journal.glob(f"*{ANSWERS_SUFFIX}"), data.journal]
         await asyncio.to_thread(flush, paths)
-
-    async def _notice_rollback(self) -> None:
-        try:
-            last = (await self._node.stream.state()).last
-        except StoreLost:
-            self._last_batch = 0  # that has an alarm of its own
-            raise
-        if last < self._last_batch:
-            _log.error("Redis has lost recent writes. What the journals still hold comes back from them.")
-            self._node.meter.count("rollbacks")
-        self._last_batch = last

@@ -48,7 +48,7 @@ async def repeat(job: str, step: Callable[[], Awaitable[object]], seconds: float
             failure = ""
         except Exception as error:
             kind = error.code if isinstance(error, Unavailable) else type(error).__name__
-            if kind == "backup_running":
+            if kind == "not_ready":  # it passes, or whoever is at work on it says why not
                 kind = failure
             if kind != failure:
                 _log.error(

@@ -10,6 +10,7 @@ from allocator.service import clock
 from allocator.service.settings import Settings
 from allocator.service.snapshot import Snapshot
 from allocator.store.disk.datadir import DataDir
+from allocator.store.disk.following import CHANGES_SUFFIX, FollowingJournal
 from allocator.store.disk.meters import Meter
 from allocator.store.redis.catalog import Catalog
 from allocator.store.redis.client import Client
@@ -28,7 +29,8 @@ class Node:
         self.data = DataDir(settings.data_dir)
         self.data.create()
         self.client = self.new_client()
-        self.catalog = Catalog(self.client)
+        self.changes = FollowingJournal(self.data.journal, settings.journal_limit, CHANGES_SUFFIX)
+        self.catalog = Catalog(self.client, self.changes)
         self.presence = Presence(self.client)
         self.ledger = Ledger(self.client)
         self.sums = Sums(self.client)
@@ -53,6 +55,7 @@ class Node:
             ):
                 yield
         finally:
+            self.changes.seal()
             await self._tick()
             await self.snapshot.leave()
             await self.client.close()
@@ -79,6 +82,28 @@ def connect(settings: Settings) -> Client:
 
 def alive(members: dict[str, Member]) -> list[Member]:
     return [member for member in members.values() if member.silence < ALIVE_SECONDS]
+
+
+@asynccontextmanager
+async def holding(node: Node, lease: str, holder: str, seconds: float) -> AsyncIterator[bool]:
+    """Whether the lease was to be had. If so, it is kept for as long as the work lasts."""
+
+    async def renew() -> None:
+        while True:
+            await asyncio.sleep(seconds / 5)
+            with suppress(Unavailable):
+                await node.presence.hold(lease, holder, seconds)
+
+    if not await node.presence.hold(lease, holder, seconds):
+        yield False
+        return
+    try:
+        async with alongside(renew()):
+            yield True
+    finally:
+        with suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(0.2):
+                await node.presence.hold(lease, holder, 0.001)
 
 
 @asynccontextmanager

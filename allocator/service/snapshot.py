@@ -15,8 +15,10 @@ from allocator.core.errors import Conflict, NotFound, Unavailable
 from allocator.core.experiment import Experiment
 from allocator.core.ids import quoted
 from allocator.service import clock
+from allocator.service.recovery.recollection import Recollection
 from allocator.service.recovery.reinstate import Occasion, reinstate
 from allocator.store.disk.datadir import DataDir
+from allocator.store.disk.landmarks import Landmarks, read_landmarks
 from allocator.store.formats import FORMAT, newer_format
 from allocator.store.redis import identity
 from allocator.store.redis.catalog import Catalog, Listing, Stored
@@ -33,13 +35,19 @@ def unknown_experiment(key: str) -> NotFound:
     return NotFound(f"No experiment has the key {quoted(key)}.", "unknown_experiment")
 
 
+def _on_disk(data: DataDir) -> dict[str, Stored]:
+    return {experiment.key: Stored(experiment, "") for experiment in data.snapshot()}
+
+
 class Snapshot:
     def __init__(self, client: Client, data: DataDir, on_change: Callable[["Snapshot"], None] | None) -> None:
         client.store = data.store_id()
         self.reached = data.revision(client.store)  # Redis has been at this revision, whatever it says now
-        self.stored = {experiment.key: Stored(experiment, "") for experiment in data.snapshot()}
+        self.landmarks = read_landmarks(data.root, client.store)
+        self.stored = _on_disk(data)
         self.plans: dict[str, Plan] = {}  # compiled when first asked for
         self.revision = 0
+        self.era = ""  # the ledger's
         self._client = client
         self._data = data
         self._catalog = Catalog(client)
@@ -110,16 +118,20 @@ class Snapshot:
 
     async def _listing(self) -> Listing | None:
         if not self.store:
-            self._move_to(self._data.store_id() or await identity.join(self._client))
+            self._move_to(self._data.store_id() or await identity.joined(self._client))
         try:
-            listing = await self._catalog.listing(self._token)
+            pulse, listing = await self._catalog.poll(self._token)
         except StoreLost:
             await self._look_for_store()
             raise
+        self.landmarks.pulse = max(self.landmarks.pulse, pulse)
         if listing and listing.revision < self.reached:
             # Following it back would undo pauses, and forget experiments that apps are asking for.
-            await reinstate(self._client, self.experiments(), self.reached, Occasion())
-            listing = await self._catalog.listing("")
+            recollection = Recollection()
+            recollection.add_snapshot(self.experiments(), self.landmarks.deletions)
+            await reinstate(self._client, recollection, Occasion())
+            await self._catalog.raise_revision(self.reached)
+            listing = await self._catalog.listing()
         return listing
 
     async def _look_for_store(self) -> None:
@@ -129,11 +141,15 @@ class Snapshot:
             self._move_to(chosen)
         elif held and held != self.store and not self.stored and not identity.is_interim(held):
             self._move_to(held)
+        elif not self.ready:
+            # It is a new node, which has had its store and its experiments from the archive.
+            self.stored, self._views, self.ready = _on_disk(self._data), {}, True
 
     def _move_to(self, store: str) -> None:
         if store != self._data.store_id():
             self._data.belong_to(store)
         self._client.store, self._token, self.reached = store, "", 0
+        self.landmarks = Landmarks(store)
 
     async def _take(self, listing: Listing) -> None:
         kept = {key: old for key, old in self.stored.items() if listing.tokens.get(key) == old.token}
@@ -141,7 +157,12 @@ class Snapshot:
             fetched = await self._catalog.read([key for key in listing.tokens if key not in kept])
         except ValidationError as error:
             raise newer_format("An experiment in Redis") from error
-        self.stored = kept | {stored.experiment.key: stored for stored in fetched}
+        current = kept | {stored.experiment.key: stored for stored in fetched}
+        gone = {one.generation for one in self.experiments()} - {
+            one.generation for one, _ in current.values()
+        }
+        self.landmarks.deletions |= await self._catalog.deletions(gone)
+        self.stored, self.era = current, listing.era
         self.plans = {key: plan for key, plan in self.plans.items() if key in kept}
         self._token, self._views, self.ready = listing.token, {}, True
         self.revision = self.reached = listing.revision

@@ -17,6 +17,8 @@ from allocator.store.disk.journal import Frame
 # `carried` is what an upgrade took over from format 1, which had kept totals and not the events behind them.
 Kind = Literal["assignments", "carried", "events", "definitions", "epochs"]
 
+NO_ROWS = msgspec.msgpack.encode([])  # a batch of definitions or epochs
+
 _FRAME = np.dtype([("time", "<i8"), ("serial", "<i8"), ("answers", "<u4")])
 _decode_entry = msgspec.msgpack.Decoder(Entry).decode
 _decode_frame = msgspec.msgpack.Decoder(Frame).decode
@@ -92,7 +94,7 @@ class DefinitionRow(msgspec.Struct):
     generation: str
     version: int
     state: str  # or `deleted`
-    document: str  # the stored experiment as JSON, without its secret
+    document: str  # the stored experiment, as JSON
     change: str | None  # its entry in the history, as JSON
 
 
@@ -104,6 +106,13 @@ class EpochRow(msgspec.Struct):
     variants: list[str]
     weights: list[float]
     drawn: list[int]
+
+
+class Changes(msgspec.Struct, array_like=True):
+    """A frame of a journal: what one save of an experiment added to the log."""
+
+    saved_at: int
+    batches: list[tuple[Kind, bytes]]
 
 
 class Weighted(Protocol):
@@ -126,7 +135,7 @@ def definition_batch(
         generation=experiment.generation,
         version=experiment.version,
         state="deleted" if deleted else experiment.state,
-        document=experiment.model_dump_json(exclude={"secret"}),
+        document=experiment.model_dump_json(),
         change=msgspec.json.encode(change).decode() if change else None,
     )
     return msgspec.msgpack.encode([row])

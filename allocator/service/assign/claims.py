@@ -49,6 +49,8 @@ class Claims:
         self._older: defaultdict[Book, dict[bytes, bytes]] = defaultdict(dict)
         self._remembered = 0
         self._epochs: dict[tuple[str, int], Epoch] = {}
+        self._era = node.snapshot.era
+        node.on_tick.append(self._follow_era)
 
     def ask(self, plan: Plan, asked: Outcome, user: str, encoded: bytes, reply: Reply, peek: bool) -> None:
         digest = xxh3_64_digest(encoded)
@@ -77,6 +79,11 @@ class Claims:
         for route in self._routes.values():
             if route.task:
                 route.task.cancel()
+
+    def _follow_era(self) -> None:
+        if self._era != self._node.snapshot.era:
+            self._era, self._epochs = self._node.snapshot.era, {}
+            self._recent, self._older, self._remembered = defaultdict(dict), defaultdict(dict), 0
 
     async def _serve(self, number: int, route: _Route) -> None:
         while route.waiting:
@@ -128,7 +135,7 @@ class Claims:
             Offers(plan.book, plan.experiment.relies_on_backfill, b"".join(map(_offer, some)))
             for plan, some in by_plan.items()
         ]
-        cells = await self._node.ledger.claim(number, offers)
+        cells = await self._node.ledger.claim(number, offers, self._node.snapshot.landmarks.pulse)
 
         answers, unsettled, at = [], [], 0
         for plan, some in by_plan.items():
@@ -187,7 +194,7 @@ class Claims:
             epoch.number: epoch for epoch in await self._node.catalog.epochs(experiment.generation, numbers)
         }
         for number in numbers:
-            # After a reset, the journal can bring back enrolments whose epochs are gone.
+            # A node that died with its disk can have taken an epoch with it.
             self._epochs[experiment.generation, number] = found.get(number, experiment.epoch)
         if all(cell.slot < len(experiment.slots) for cell in cells):
             return plan

@@ -6,10 +6,12 @@ from contextlib import suppress
 
 from allocator.core import lifecycle
 from allocator.core.errors import Conflict, NotFound
+from allocator.core.experiment import Experiment
 from allocator.service.control.admin import Admin, Author
 from allocator.service.node import Node
 from allocator.service.snapshot import Snapshot
 from allocator.store.disk.datadir import DataDir
+from allocator.store.disk.landmarks import write_landmarks
 
 _log = logging.getLogger(__name__)
 
@@ -17,30 +19,38 @@ _log = logging.getLogger(__name__)
 class SnapshotKeeper:
     def __init__(self, data: DataDir) -> None:
         self._data = data
-        self._on_disk = {experiment.generation: experiment for experiment in data.snapshot()}
+        self._on_disk: dict[str, Experiment] | None = None
         self._seen: object = None
+        self._pulse = 0
         self._failing = False
 
     def __call__(self, snapshot: Snapshot) -> None:
-        if snapshot.stored is self._seen:
+        if snapshot.stored is self._seen and snapshot.landmarks.pulse == self._pulse:
             return
-        current = {experiment.generation: experiment for experiment in snapshot.experiments()}
         try:
-            for generation in self._on_disk.keys() - current.keys():
-                self._data.drop(generation)
-                del self._on_disk[generation]
-            for generation, experiment in current.items():
-                kept = self._on_disk.get(generation)
-                if kept is not experiment and kept != experiment:
-                    self._data.keep(experiment)
-                self._on_disk[generation] = experiment
-            self._data.reach(snapshot.store, snapshot.revision)
+            write_landmarks(self._data.root, snapshot.landmarks)
+            if snapshot.stored is not self._seen:
+                self._keep_experiments(snapshot)
         except OSError as error:
             if not self._failing:
                 _log.error("The snapshot cannot be written to disk: %s", error)
             self._failing = True
         else:
-            self._seen, self._failing = snapshot.stored, False
+            self._seen, self._pulse, self._failing = snapshot.stored, snapshot.landmarks.pulse, False
+
+    def _keep_experiments(self, snapshot: Snapshot) -> None:
+        if self._on_disk is None:
+            self._on_disk = {experiment.generation: experiment for experiment in self._data.snapshot()}
+        current = {experiment.generation: experiment for experiment in snapshot.experiments()}
+        for generation in self._on_disk.keys() - current.keys():
+            self._data.drop(generation)
+            del self._on_disk[generation]
+        for generation, experiment in current.items():
+            kept = self._on_disk.get(generation)
+            if kept is not experiment and kept != experiment:
+                self._data.keep(experiment)
+            self._on_disk[generation] = experiment
+        self._data.reach(snapshot.store, snapshot.revision)
 
 
 async def forward_pauses(node: Node) -> None:

@@ -7,19 +7,25 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from allocator.core.errors import Conflict, NotFound, Unavailable
+from allocator.core.fields import seconds
 from allocator.core.ids import quoted
 from allocator.service import clock
 from allocator.service.control.documents import Alarm, open_phase_notes, raised_alarms
+from allocator.service.ledger.backfill import consulting_ledger
 from allocator.service.node import ALIVE_SECONDS, Node
 from allocator.stats.plain import Time
 from allocator.store.disk.meters import read_meters
 from allocator.store.disk.segments import list_segments
+from allocator.store.redis import ledger, sums
 from allocator.store.redis.client import StoreLost
+from allocator.store.redis.cuts import Cuts
+from allocator.store.redis.jobs import read_job
 from allocator.store.redis.tallies import read_refused, read_tallies
 
 _PATIENCE_SECONDS = 1.0
 _UPDATER_LATE_SECONDS = 15
 _COUNTER_LATE_SECONDS = 30
+_ARCHIVE_LATE_SECONDS = 60
 _STARTED = time.monotonic()
 EVENT_OUTCOMES = ("accepted", "matched", "unmatched", "duplicate", "ignored", "rejected")
 
@@ -56,6 +62,12 @@ class Status:
     stream_bytes: int | None = None
     inbox_events: int | None = None
     """Events that wait to be counted, or for an enrolment."""
+    archive_age_seconds: float | None = None
+    """How long the oldest batch in the stream has waited for the archive."""
+    ledger_percent: int | None = None
+    """How far the ledger has been refilled from the log. Null unless that is under way."""
+    counter_percent: int | None = None
+    """How much of the log the counter has read, while it has no sums to show yet."""
     alarms: dict[str, list[Alarm]] = field(default_factory=dict)
     """By experiment."""
 
@@ -99,6 +111,8 @@ async def status(node: Node) -> Status:
         async with asyncio.timeout(_PATIENCE_SECONDS):
             found = await _with_presence(node, found)
             found = await _with_backlogs_and_alarms(node, found)
+            found = await _with_archive(node, found)
+            found = await _with_ledger(node, found)
         found = replace(found, redis_up=True)
     except (Unavailable, TimeoutError) as error:
         lost, problem = isinstance(error, StoreLost), str(error) or "Redis is not answering."
@@ -144,10 +158,36 @@ async def _with_backlogs_and_alarms(node: Node, found: Status) -> Status:
         found,
         problems=problems,
         counter_age_seconds=age,
+        counter_percent=None if progress.version else (await read_job(node.client, sums.LEASE)).percent,
         stream_bytes=log.bytes,
         inbox_events=max(log.events - progress.settled_events, 0),
         alarms={key: raised_alarms(some) for key, some in notes.items() if some.alarms},
     )
+
+
+async def _with_archive(node: Node, found: Status) -> Status:
+    age, problems = await Cuts(node.client).age(), list(found.problems)
+    if (await node.stream.state()).is_read_only:
+        problems.append(
+            "Nothing is archived, for another Redis wrote to the archive last. That passes in 15 s if it has "
+            "stopped. If not, this is a copy: run `allocator rebuild` to take over once the other has gone."
+        )
+    elif age > seconds(node.settings.archive_every) + _ARCHIVE_LATE_SECONDS:
+        problems.append(f"The archive is {age:,.0f} s behind: see the nodes' status and logs.")
+    return replace(found, problems=problems, archive_age_seconds=round(age, 3))
+
+
+async def _with_ledger(node: Node, found: Status) -> Status:
+    called, job = await node.ledger.refills(), await read_job(node.client, ledger.LEASE)
+    waiting = sorted(one.key for one in node.snapshot.view(consulting_ledger) if one.generation in called)
+    problems = list(found.problems)
+    if job.failure:
+        problems.append(f"The ledger cannot be filled from the log: {job.failure}.")
+    if waiting:
+        problems.append(
+            f"The ledger is being refilled, so new users get `fallback` in: {', '.join(waiting)}."
+        )
+    return replace(found, problems=problems, ledger_percent=job.percent if waiting else None)
 
 
 def _with_disk(node: Node, found: Status) -> Status:
@@ -166,11 +206,10 @@ def _with_disk(node: Node, found: Status) -> Status:
         problems.append("The journal cannot be written: free some disk, or bring Redis back.")
     if lost := reading.counters.get(("unlogged_answers",)):
         problems.append(f"{lost:,.0f} answers since this node started could not be logged.")
-    if reading.counters.get(("rollbacks",)):
-        problems.append("Redis has lost recent writes since this node started: replay recent events.")
-    if gauges.get(("archive_wrong",)):
+    troubles = {name for (name, *_), value in gauges.items() if value}
+    if "archive_wrong" in troubles:
         problems.append("This node's archive is not the one that holds the log: check --archive.")
-    elif gauges.get(("archive_failing",)):
+    elif "archive_failing" in troubles:
         problems.append("The archive cannot be used; this node's log says why.")
     return replace(
         found,

@@ -13,6 +13,7 @@ from allocator.service.log.archive_check import checked_archive
 from allocator.service.log.reader import LogReader, Part
 from allocator.service.node import Node
 from allocator.store.archive.files import MissingFile
+from allocator.store.archive.records import Records
 from allocator.store.batches import Kind
 from allocator.store.redis.stream import LogState
 
@@ -27,7 +28,7 @@ class Loader:
     async def load(self, engine: Engine, last: int, log: LogState) -> None:
         """Up to the batch `last`. Small parts go in together, for a load looks through all that is there."""
         if engine.loaded < min(log.archived, last):
-            await checked_archive(self._node, self._reader.archive)
+            await checked_archive(self._node, Records(self._node.settings.archive_uri))
         phases = (phase for one in self._node.snapshot.experiments() for phase in one.phases.values())
         oldest_phase = min((phase.opened_at for phase in phases), default=math.inf)
         parts: list[Part] = []

@@ -12,7 +12,8 @@ from allocator.core.errors import Unavailable
 from allocator.core.events import Event
 from allocator.service.node import Node
 from allocator.store.batches import Events
-from allocator.store.disk.event_journal import EventJournal
+from allocator.store.disk.following import FollowingJournal
+from allocator.store.disk.journal import EVENTS_SUFFIX
 from allocator.store.redis.stream import Tallies
 
 _EVENTS_PER_BATCH = 5_000
@@ -33,7 +34,7 @@ class EventWriter:
 
     def __init__(self, node: Node) -> None:
         self._node = node
-        self._journal = EventJournal(node.data.journal, node.settings.journal_limit)
+        self._journal = FollowingJournal(node.data.journal, node.settings.journal_limit, EVENTS_SUFFIX)
         self._waiting: list[tuple[Delivery, asyncio.Future[None]]] = []
         self._task: asyncio.Task[None] | None = None
 
@@ -82,7 +83,9 @@ class EventWriter:
         while True:
             place = self._journal.place_for(batches) if batches else None
             limit = self._node.settings.events_limit
-            result, _ = await self._node.stream.append(place, "events", batches, limit, tallies)
+            result, _ = await self._node.stream.append(
+                place, (("events", one) for one in batches), limit, tallies
+            )
             if result != "misplaced":
                 break
             # Redis has lost some of this segment, which the drainer will see to, or has had a write that

@@ -1,10 +1,10 @@
 """Draining this node's journals into the log and the ledger, whether their writers are alive or dead."""
 
 import logging
+import math
 import shutil
 import time
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -12,26 +12,21 @@ import numpy as np
 from allocator.core.experiment import Experiment
 from allocator.service import clock
 from allocator.service.node import Node
-from allocator.store.batches import Answers, Events
-from allocator.store.disk.event_journal import Place
+from allocator.service.recovery.recollection import Recollection
+from allocator.service.recovery.reinstate import Occasion, reinstate
+from allocator.store.batches import Answers, Changes, Events, Kind
+from allocator.store.disk.following import Place
+from allocator.store.disk.journal import HEADER
 from allocator.store.disk.meters import read_gauges
 from allocator.store.disk.segments import Segment, list_segments, read_stretch
 from allocator.store.formats import upgrading
 from allocator.store.redis.ledger import NO_CELL, Enrolments
 from allocator.store.redis.stream import LogState, Tallies
 
-# A failover can take back what Redis acknowledged, even that it was archived. A segment stays at least this
-# long, to be drained again.
-_KEPT_SECONDS = 60
 _MOST_LAG_MS = 800
 _PAUSE_SECONDS = 0.0005
 _SPARE_DISK_BYTES = 256 << 20
 _log = logging.getLogger(__name__)
-
-
-class _Drained(NamedTuple):
-    at: float
-    batch: int  # the log's last, by then
 
 
 def _keeping_ledgers(experiments: list[Experiment]) -> dict[str, bool]:
@@ -44,10 +39,10 @@ class Drainer:
         self._node = node
         self._name = node.data.node_id()
         self._offsets: dict[str, int] = {}
-        self._drained: dict[str, _Drained] = {}
+        self._drained: dict[str, int] = {}  # the log's last batch, when each was first seen drained
+        self._era = ""  # the batches were numbered afresh, if that has changed
         self._drained_until = 0
         self._beaten_at = 0.0
-        self._is_open = False
         node.ledger.between_calls = self._give_way
 
     async def step(self) -> None:
@@ -56,14 +51,19 @@ class Drainer:
         segments = list_segments(self._node.data.journal)
         self._measure(segments)
         self._node.snapshot.check_ready()
-        # An upgrade reads the ledger, which must not change meanwhile.
-        self._is_open = self._is_open or (await self._node.stream.state()).is_open
-        if not self._is_open:
-            raise upgrading()
         # Redis is asked every time, for after a failover it may hold less than it did.
         names = [segment.name for segment in segments]
-        self._offsets = dict(zip(names, await self._node.stream.offsets(names), strict=True))
-        for segment in segments:
+        offsets = dict(zip(names, await self._node.stream.offsets(names), strict=True))
+        self._notice_rollback(segments, offsets)
+        self._offsets = offsets
+        behind = [one for one in segments if offsets[one.name] < one.size]
+        if behind or not self._drained_until:
+            # Whether an answer belongs in the ledger must not be judged by a snapshot from before an outage.
+            await self._node.snapshot.refresh()
+            # An upgrade reads the ledger, which must not change meanwhile.
+            if not (await self._node.stream.state()).is_open:
+                raise upgrading()
+        for segment in sorted(behind, key=lambda one: not one.holds_changes):
             await self._drain(segment)
         if not held:
             self._drained_until = began
@@ -75,10 +75,21 @@ class Drainer:
 
     async def leave(self) -> None:
         """Drain what is left. Once nothing more can come, the other nodes need not wait for this one."""
+        self._node.changes.seal()
         await self.step()
         if all(segment.finished for segment in list_segments(self._node.data.journal)):
             await self.step()
             await self._node.presence.nodes.remove(self._name)
+
+    def _notice_rollback(self, segments: list[Segment], offsets: dict[str, int]) -> None:
+        def is_lost(segment: Segment) -> bool:
+            if segment.name in self._offsets:
+                return offsets[segment.name] < self._offsets[segment.name]
+            return segment.holds_events and max(offsets[segment.name], len(HEADER)) < segment.size
+
+        if any(map(is_lost, segments)):
+            _log.error("Redis has lost recent writes: they come back from the journal.")
+            self._node.meter.count("rollbacks")
 
     async def _drain(self, segment: Segment) -> None:
         while (start := self._offsets[segment.name]) < segment.size:
@@ -92,6 +103,8 @@ class Drainer:
             place = Place(segment.name, start, stretch.end)
             if segment.holds_events:
                 self._offsets[segment.name] = await self._append_events(place, stretch.frames)
+            elif segment.holds_changes:
+                self._offsets[segment.name] = await self._append_changes(place, stretch.frames)
             else:
                 self._offsets[segment.name] = await self._append_answers(place, segment, stretch.frames)
             self._give_way()
@@ -102,26 +115,31 @@ class Drainer:
                 self._node.meter.count("journal_damaged_records", by=stretch.damaged)
 
     async def _append_answers(self, place: Place, segment: Segment, frames: list[bytes]) -> int:
-        node, batches = self._node, []
+        node, batches = self._node, list[tuple[Kind, bytes]]()
         if frames:
             answers = Answers.of(segment.writer, frames)
             self._give_way()
-            known = node.snapshot.view(_keeping_ledgers)
-            if any(entry.generation not in known for entry in answers.entries):
-                await node.snapshot.refresh()
             # Enrolling twice changes nothing, so it comes before the step that moves the offset.
             await node.ledger.enrol(list(_enrolments(answers, node.snapshot.view(_keeping_ledgers))))
-            batches.append(msgspec.msgpack.encode(answers))
+            batches.append(("assignments", msgspec.msgpack.encode(answers)))
         limit = node.settings.stream_limit
-        return (await node.stream.append(place, "assignments", batches, limit, Tallies())).unless_full()
+        return (await node.stream.append(place, batches, limit, Tallies())).unless_full()
 
     async def _append_events(self, place: Place, frames: list[bytes]) -> int:
-        """Their worker appended them itself, so Redis lacks them only if it has lost writes."""
-        node = self._node
         tallies = Tallies(sum(len(msgspec.msgpack.decode(frame, type=Events).events) for frame in frames))
-        return (
-            await node.stream.append(place, "events", frames, node.settings.events_limit, tallies)
-        ).unless_full()
+        batches: list[tuple[Kind, bytes]] = [("events", frame) for frame in frames]
+        limit = self._node.settings.events_limit
+        return (await self._node.stream.append(place, batches, limit, tallies)).unless_full()
+
+    async def _append_changes(self, place: Place, frames: list[bytes]) -> int:
+        node, recollection = self._node, Recollection()
+        saves = [msgspec.msgpack.decode(frame, type=Changes) for frame in frames]
+        for changes in saves:
+            recollection.add_changes(changes)
+        await reinstate(node.client, recollection, Occasion())
+        await node.snapshot.refresh()
+        batches = [batch for changes in saves for batch in changes.batches]
+        return (await node.stream.append(place, batches, node.settings.events_limit, Tallies())).unless_full()
 
     def _answers_held(self) -> bool:
         """Whether a worker has answers in memory that it could not write."""
@@ -140,19 +158,21 @@ class Drainer:
         backlog = sum(
             max(segment.size - self._offsets.get(segment.name, 0), 0)
             for segment in segments
-            if segment.finished or not segment.holds_events
+            if segment.finished or not segment.follows_redis
         )
         self._node.meter.gauges["journal_backlog_bytes",] = backlog
 
     async def _delete(self, drained: list[Segment], journal_bytes: int, log: LogState) -> None:
         """Those that have been archived, and others too, oldest first, if room is short."""
-        now, excess = time.monotonic(), journal_bytes - self._node.settings.journal_limit // 4
+        excess = journal_bytes - self._node.settings.journal_limit // 4
         short_of_disk = shutil.disk_usage(self._node.data.journal).free < _SPARE_DISK_BYTES
-        for segment in drained:
-            self._drained.setdefault(segment.name, _Drained(now, log.last))
-        for segment in sorted(drained, key=lambda one: self._drained[one.name]):
-            at, batch = self._drained[segment.name]
-            is_safe = log.archived >= batch and now - at > _KEPT_SECONDS
+        if any(log.archived >= batch for batch in self._drained.values()):
+            await self._node.snapshot.refresh()
+        if self._era != self._node.snapshot.era:
+            self._era, self._drained = self._node.snapshot.era, {}
+        for segment in sorted(drained, key=lambda one: self._drained.get(one.name, log.last)):
+            is_safe = log.archived >= self._drained.get(segment.name, math.inf)
+            self._drained.setdefault(segment.name, log.last)
             if is_safe or short_of_disk or excess > 0:
                 segment.path.unlink()
                 excess -= segment.size

@@ -14,6 +14,7 @@ from allocator.core.experiment import Experiment
 from allocator.service.log.archive_check import checked_archive
 from allocator.service.node import Node
 from allocator.store.archive.files import Archive, MissingFile, between
+from allocator.store.archive.records import Records
 from allocator.store.archive.tables import TIME, tables_of
 from allocator.store.batches import Kind
 from allocator.store.formats import upgrading
@@ -41,7 +42,7 @@ class LogReader:
     """`columns` names the kinds that are wanted, and of each the columns, which must include `batch`."""
 
     def __init__(self, node: Node, columns: Mapping[Kind, list[str]], generation: str | None = None) -> None:
-        self.archive = Archive(node.settings.archive_uri)
+        self._archive = Archive(node.settings.archive_uri)
         self._stream = node.stream
         self._columns = columns
         self._generation = generation  # facts of other experiments may be left out
@@ -67,7 +68,7 @@ class LogReader:
     def _from_volume(self, volume: Volume, after: int, last: int) -> Iterator[tuple[Kind, pa.Table]]:
         for kind in volume.kinds:
             if kind in self._columns:
-                for table in self.archive.read(volume, kind, self._columns[kind], self._generation):
+                for table in self._archive.read(volume, kind, self._columns[kind], self._generation):
                     yield kind, between(table, after, last)
 
     def _from_batches(self, batches: list[Batch]) -> Iterator[tuple[Kind, pa.Table]]:
@@ -94,10 +95,11 @@ class AnswerReader:
         if not state.is_listed:
             raise upgrading()
         self._last = state.last
-        await checked_archive(self._node, self._log.archive)
+        await checked_archive(self._node, Records(self._node.settings.archive_uri))
+        archive = Archive(self._node.settings.archive_uri)
         with _as_unavailable():
             for volume in filter(self._wanted, await self._node.stream.volumes()):
-                await asyncio.to_thread(self._log.archive.check, volume, "assignments")
+                await asyncio.to_thread(archive.check, volume, "assignments")
 
     async def tables(self) -> AsyncIterator[pa.Table]:
         async for part in self._log.parts(0, self._last):

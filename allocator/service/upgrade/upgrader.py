@@ -9,10 +9,11 @@ import time
 
 from allocator.core.experiment import Experiment
 from allocator.service import clock
-from allocator.service.node import Node, alongside
+from allocator.service.node import Node, alongside, holding
 from allocator.service.upgrade.carrying import CarriedPhase
 from allocator.store.batches import definition_batch, epochs_batch
 from allocator.store.formats import FORMAT
+from allocator.store.redis import ledger
 from allocator.store.redis.catalog import Catalog
 from allocator.store.redis.client import Client
 from allocator.store.redis.format_1 import OldStore
@@ -58,8 +59,12 @@ class Upgrader:
         # Silence counts only while Redis could have heard it: after an outage every node seems gone.
         self._alone_since = alone_since
         if log.old_keys and time.monotonic() - alone_since > _GONE_SECONDS / 2:
-            await finish(self._node.client)
-            self._unfinished = False
+            async with holding(
+                self._node, ledger.LEASE, self._node.data.node_id(), ledger.LEASE_SECONDS
+            ) as is_mine:
+                if is_mine and (await self._node.stream.state()).old_keys:
+                    await finish(self._node.client)
+                    self._unfinished = False
 
     async def _lead(self) -> bool:
         return await self._node.presence.hold("upgrade", self._node.data.node_id(), _LEASE_SECONDS)
@@ -80,6 +85,7 @@ async def convert(client: Client) -> None:
         if experiment.generation not in done:
             await _carry_counted(client, experiment)
             await old.note_carried(experiment.generation)
+    await old.carry_offsets()
     await old.end_counted_data()
     waiting = await old.waiting_events()
     for experiment in experiments:
@@ -101,7 +107,8 @@ async def _carry_counted(client: Client, experiment: Experiment) -> None:
             await old.carry("carried", batch)
     if experiment.needs_backfill and not experiment.weights_pending:
         await Ledger(client).note_backfilled(experiment.generation)
-    await old.carry("definitions", definition_batch(experiment, clock.now(), None))
+    for entry in [None, *await Catalog(client).history(experiment.generation)]:
+        await old.carry("definitions", definition_batch(experiment, clock.now(), entry))
     for start in range(0, len(numbers), _EPOCHS_PER_BATCH):
         if epochs := await Catalog(client).weights(
             experiment.generation, numbers[start : start + _EPOCHS_PER_BATCH]
@@ -110,6 +117,4 @@ async def _carry_counted(client: Client, experiment: Experiment) -> None:
 
 
 async def _experiments(client: Client) -> list[Experiment]:
-    catalog = Catalog(client)
-    listing = await catalog.listing("")
-    return [stored.experiment for stored in await catalog.read(list(listing.tokens if listing else ()))]
+    return [stored.experiment for stored in await Catalog(client).read_all()]

@@ -1,38 +1,37 @@
 """The archive: the log as Parquet files, in a folder or an object store.
 
-A volume's files are written under `pending/`, listed in Redis, and only then moved to the folder of their
-kind, after any that they replace have gone. So whatever crashes, a query over that folder never meets a fact
-twice. If Redis goes back in time, the files that it no longer lists move on to `superseded/`. A file's name
-is its first batch, its store, and a random part.
+A volume's files are written under `pending/`, described in `volumes/`, listed in Redis, and only then moved
+to the folder of their kind, after any that they replace have gone. So whatever crashes, a query over that
+folder never meets a fact twice. Files that are no part of the log, as after a reset without its archive, move
+on to `superseded/`. A file's name is its first batch, its store, and a random part.
 """
 
 import secrets
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime, timedelta
-from functools import cached_property
-from pathlib import Path
+from datetime import UTC, datetime
+from typing import NamedTuple
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.fs
 import pyarrow.parquet as pq
 
+from allocator.store.archive.storage import Storage
 from allocator.store.archive.tables import SCHEMAS, from_format_1
 from allocator.store.archive.writing import REPLACES, VolumeWriter
 from allocator.store.batches import Kind
-from allocator.store.disk.datadir import flush, write_whole
 from allocator.store.formats import FORMAT
 from allocator.store.redis.stream import Volume
 
-_ABANDONED_AFTER = timedelta(hours=1)
+_ABANDONED_AFTER_SECONDS = 3_600
 
 
-class Marker(msgspec.Struct):
-    format: int
-    id: str
+class _File(NamedTuple):
+    path: str
+    first: int  # batch
+    written_at: float
 
 
 class MissingFile(OSError):
@@ -43,60 +42,25 @@ class Archive:
     """Every method blocks. Failures are `OSError`s."""
 
     def __init__(self, uri: str) -> None:
-        self._uri = uri
-        self._local = uri.startswith("file:")
-
-    @cached_property
-    def _place(self) -> tuple[pyarrow.fs.FileSystem, str]:
-        try:
-            files, root = pyarrow.fs.FileSystem.from_uri(self._uri)
-        except pa.ArrowInvalid:
-            # Its own message would repeat the URI, with any secret key in it.
-            raise OSError("--archive is neither a folder nor the URI of an object store") from None
-        return files, root.rstrip("/")
-
-    @property
-    def _files(self) -> pyarrow.fs.FileSystem:
-        return self._place[0]
-
-    @property
-    def _root(self) -> str:
-        return self._place[1]
-
-    def id(self) -> str | None:
-        try:
-            with self._files.open_input_stream(f"{self._root}/archive.json") as file:
-                marker = msgspec.json.decode(file.read(), type=Marker)
-        except (FileNotFoundError, msgspec.DecodeError):
-            return None
-        if marker.format > FORMAT:
-            raise OSError("it is in a newer format: upgrade allocator")
-        return marker.id
-
-    def mark(self, archive_id: str) -> None:
-        self._put(f"{self._root}/archive.json", msgspec.json.encode(Marker(FORMAT, archive_id)))
+        self._storage = Storage(uri)
 
     def write(
-        self, name: str, facts: Iterable[tuple[Kind, pa.Table]], replaces: Sequence[str] = ()
+        self, name: str, last: int, facts: Iterable[tuple[Kind, pa.Table]], replaces: Sequence[str] = ()
     ) -> Volume:
-        """Write a pending volume."""
-        self._make_folder(f"{self._root}/pending")
-        paths, last = {kind: self._pending(name, kind) for kind in SCHEMAS}, 0
+        """Write a pending volume, which ends with the batch `last`."""
         try:
-            with VolumeWriter(lambda kind: self._files.open_output_stream(paths[kind]), replaces) as writer:
+            with VolumeWriter(lambda kind: self._storage.create(_pending(name, kind)), replaces) as writer:
                 for kind, table in facts:
-                    writer.add(kind, table)
-                    last = max(last, table["batch"][-1].as_py())
+                    if len(table):
+                        writer.add(kind, table)
                 kinds = writer.finish()
         except BaseException:
             # Each retry would leave more, on a disk that may be failing for want of room.
-            for path in paths.values():
-                with suppress(OSError):
-                    self._files.delete_file(path)
+            with suppress(OSError):
+                self.discard(name)
             raise
-        if self._local:
-            # Redis is about to drop its copy.
-            flush([*(Path(paths[kind]) for kind in kinds), Path(self._root, "pending")])
+        # Redis is about to drop its copy.
+        self._storage.flush([_pending(name, kind) for kind in kinds])
         now = time.time_ns() // 1_000_000
         return Volume(name, last, writer.earliest, writer.latest, kinds, writer.rows, 0, now, FORMAT)
 
@@ -104,10 +68,19 @@ class Archive:
         """Write a pending volume that can replace several."""
         replaces = [part.name for part in parts]
         for part in parts:
-            with _naming_damage(part, part.kinds[0]), self._open(part, part.kinds[0]) as source:
-                replaces += _replaced_by(source)
+            for kind in part.kinds[:1]:
+                with _naming_damage(part, kind), self._open(part, kind) as source:
+                    replaces += _replaced_by(source)
         facts = ((kind, table) for part in parts for kind in part.kinds for table in self.read(part, kind))
-        return msgspec.structs.replace(self.write(name, facts, replaces), level=parts[0].level + 1)
+        newest = parts[-1]
+        return msgspec.structs.replace(
+            self.write(name, newest.last, facts, replaces),
+            level=parts[0].level + 1,
+            cut_at=newest.cut_at,
+            offsets={segment: end for part in parts for segment, end in part.offsets.items()},
+            upgraded=newest.upgraded,
+            upgraded_at=newest.upgraded_at,
+        )
 
     def publish(self, volume: Volume) -> None:
         """Put a listed volume's files in place, from wherever they are."""
@@ -116,23 +89,25 @@ class Archive:
 
     def delete(self, volume: Volume) -> None:
         for kind in volume.kinds:
-            with suppress(FileNotFoundError):
-                self._files.delete_file(self._published(volume.name, kind))
+            self._storage.delete(_published(volume.name, kind))
 
-    def discard_pending(self, up_to: int, store: str) -> None:
+    def discard(self, name: str) -> None:
+        """Delete a pending volume that will never be listed."""
+        for kind in SCHEMAS:
+            self._storage.delete(_pending(name, kind))
+
+    def discard_abandoned(self, up_to: int, store: str) -> None:
         """Delete unlisted files that begin at or before a batch which is archived by now. A recent one may be
         a compaction that another node is about to list."""
-        for first, path in self._own_files("pending", store):
-            written = self._files.get_file_info(path).mtime
-            if first <= up_to and written and datetime.now(UTC) - written > _ABANDONED_AFTER:
-                with suppress(FileNotFoundError):
-                    self._files.delete_file(path)
+        for file in self._own_files("pending", store):
+            if file.first <= up_to and time.time() - file.written_at > _ABANDONED_AFTER_SECONDS:
+                self._storage.delete(file.path)
 
     def names(self, kind: Kind, store: str) -> set[str]:
-        return {path.removeprefix(f"{self._root}/{kind}/") for _, path in self._own_files(kind, store)}
+        return {file.path.removeprefix(f"{kind}/") for file in self._own_files(kind, store)}
 
     def supersede(self, name: str, kind: Kind) -> None:
-        self._move(self._published(name, kind), self._superseded(name, kind))
+        self._storage.move(_published(name, kind), _superseded(name, kind))
 
     def check(self, volume: Volume, kind: Kind) -> None:
         self._open(volume, kind).close()
@@ -149,9 +124,11 @@ class Archive:
         return bytes(sink.getvalue())
 
     def put_back(self, volume: Volume, kind: Kind, contents: bytes) -> None:
-        if not self._is_file(self._published(volume.name, kind)):
+        try:
+            self.check(volume, kind)
+        except MissingFile:
             # Not straight into place, where a later file may hold the same facts until it is superseded.
-            self._put(self._superseded(volume.name, kind), contents)
+            self._storage.put(_superseded(volume.name, kind), contents)
 
     def read(
         self, volume: Volume, kind: Kind, columns: list[str] | None = None, generation: str | None = None
@@ -175,13 +152,13 @@ class Archive:
     def _open(self, volume: Volume, kind: Kind) -> pa.NativeFile:
         """Files move meanwhile, and an older list, as in a backup, names some that have been compacted."""
         name = volume.name
-        published = self._published(name, kind)
-        for path in (published, self._pending(name, kind), self._superseded(name, kind), published):
+        published = _published(name, kind)
+        for path in (published, _pending(name, kind), _superseded(name, kind), published):
             with suppress(FileNotFoundError):
-                return self._files.open_input_file(path)
+                return self._storage.open(path)
         for path in self._successors(volume, kind):
             with suppress(FileNotFoundError, pa.ArrowInvalid):  # gone since, or still being written
-                source = self._files.open_input_file(path)
+                source = self._storage.open(path)
                 if name in _replaced_by(source) and pq.read_schema(source).names == SCHEMAS[kind].names:
                     return source
                 source.close()
@@ -190,63 +167,28 @@ class Archive:
     def _successors(self, volume: Volume, kind: Kind) -> Iterator[str]:
         """The files that a volume could have been compacted into, in the order in which files move."""
         for folder in ("pending", f"{kind}/{volume.folder}", f"superseded/{volume.folder}"):
-            yield from (path for first, path in self._list(folder) if first <= volume.first)
+            yield from (file.path for file in self._list(folder) if file.first <= volume.first)
 
     def _publish(self, volume: Volume, kind: Kind) -> None:
-        target = self._published(volume.name, kind)
-        if self._is_file(target):
+        target = _published(volume.name, kind)
+        if self._storage.is_file(target):
             return
-        for source in (self._pending(volume.name, kind), self._superseded(volume.name, kind)):
-            if self._is_file(source):
-                self._move(source, target)
+        for source in (_pending(volume.name, kind), _superseded(volume.name, kind)):
+            if self._storage.is_file(source):
+                self._storage.move(source, target)
                 return
         with suppress(MissingFile):  # whoever needs it will say so
-            self._put(target, self.contents(volume, kind))
+            self._storage.put(target, self.contents(volume, kind))
 
-    def _pending(self, name: str, kind: Kind) -> str:
-        return f"{self._root}/pending/{_with_kind(name, kind).rpartition('/')[2]}.part"
-
-    def _published(self, name: str, kind: Kind) -> str:
-        return f"{self._root}/{kind}/{name}"
-
-    def _superseded(self, name: str, kind: Kind) -> str:
-        return f"{self._root}/superseded/{_with_kind(name, kind)}"
-
-    def _is_file(self, path: str) -> bool:
-        return bool(self._files.get_file_info(path).is_file)
-
-    def _list(self, folder: str) -> Iterator[tuple[int, str]]:
-        """Each file's first batch and path."""
-        for found in self._files.get_file_info(pyarrow.fs.FileSelector(f"{self._root}/{folder}", True, True)):
-            first = found.base_name.partition("-")[0]
+    def _list(self, folder: str) -> Iterator[_File]:
+        for path, written_at in self._storage.files_under(folder).items():
+            first = path.rpartition("/")[2].partition("-")[0]
             if first.isdigit():
-                yield int(first), found.path
+                yield _File(path, int(first), written_at)
 
-    def _own_files(self, folder: str, store: str) -> Iterator[tuple[int, str]]:
+    def _own_files(self, folder: str, store: str) -> Iterator[_File]:
         tag = f"-{_tag(store)}-"
-        return ((first, path) for first, path in self._list(folder) if tag in path.rpartition("/")[2])
-
-    def _put(self, path: str, contents: bytes) -> None:
-        self._make_folder(path.rpartition("/")[0])
-        if self._local:
-            write_whole(Path(path), contents)
-        else:
-            with self._files.open_output_stream(path) as file:
-                file.write(contents)
-
-    def _move(self, source: str, target: str) -> None:
-        self._make_folder(target.rpartition("/")[0])
-        try:
-            self._files.move(source, target)
-        except OSError:
-            # Another process may have done it meanwhile.
-            if not self._is_file(target):
-                raise
-
-    def _make_folder(self, path: str) -> None:
-        # An object store has no folders, and making one can need the right to make buckets.
-        if self._local:
-            self._files.create_dir(path)
+        return (file for file in self._list(folder) if tag in file.path.rpartition("/")[2])
 
 
 def day_folder(moment: int) -> str:
@@ -273,6 +215,18 @@ def _naming_damage(volume: Volume, kind: Kind) -> Iterator[None]:
 
 def _tag(store: str) -> str:
     return store[-8:] or "0"
+
+
+def _pending(name: str, kind: Kind) -> str:
+    return f"pending/{_with_kind(name, kind).rpartition('/')[2]}.part"
+
+
+def _published(name: str, kind: Kind) -> str:
+    return f"{kind}/{name}"
+
+
+def _superseded(name: str, kind: Kind) -> str:
+    return f"superseded/{_with_kind(name, kind)}"
 
 
 def _with_kind(name: str, kind: Kind) -> str:

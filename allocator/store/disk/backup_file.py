@@ -30,6 +30,7 @@ class Batch(msgspec.Struct, array_like=True, tag=True):
     number: int
     data: bytes
     kind: Kind = "assignments"
+    origin: bytes = b""
 
 
 class Archived(msgspec.Struct, array_like=True, tag=True):

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from allocator.store.disk.following import CHANGES_SUFFIX
 from allocator.store.disk.journal import ANSWERS_SUFFIX, EVENTS_SUFFIX, FRAME_HEAD, HEADER, spill_folder
 from allocator.store.formats import newer_format
 
@@ -31,6 +32,15 @@ class Segment(NamedTuple):
         return self.path.suffix == EVENTS_SUFFIX
 
     @property
+    def holds_changes(self) -> bool:
+        return self.path.suffix == CHANGES_SUFFIX
+
+    @property
+    def follows_redis(self) -> bool:
+        """Its writer gave Redis the facts first, so Redis lacks them only if it has lost writes."""
+        return self.holds_events or self.holds_changes
+
+    @property
     def writer(self) -> str:
         return self.name.partition("-")[0]
 
@@ -44,7 +54,7 @@ class Stretch(NamedTuple):
 def list_segments(folder: Path) -> list[Segment]:
     segments = []
     everything = (path for place in (folder, spill_folder(folder)) if place for path in place.glob("*"))
-    paths = (path for path in everything if path.suffix in (ANSWERS_SUFFIX, EVENTS_SUFFIX))
+    paths = (path for path in everything if path.suffix in (ANSWERS_SUFFIX, EVENTS_SUFFIX, CHANGES_SUFFIX))
     for path in sorted(paths, key=lambda path: path.name):
         with suppress(FileNotFoundError), path.open("rb", buffering=0) as file:
             try:

@@ -1,21 +1,29 @@
 """Experiments in Redis, with their history and epochs."""
 
+import asyncio
 import secrets
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
 from allocator.core.editing import layer_overlap
 from allocator.core.experiment import Epoch, Experiment
-from allocator.store.batches import definition_batch, epochs_batch
+from allocator.store.batches import Changes, definition_batch, epochs_batch
+from allocator.store.disk.following import FollowingJournal, Place
 from allocator.store.redis import keys
-from allocator.store.redis.client import Client, pairs
+from allocator.store.redis.client import Client, Command, pairs
+from allocator.store.redis.dump import scan
 from allocator.store.redis.scripts import Script
+from allocator.store.redis.stream import as_arguments
+
+HistoryEntry = dict[str, Any]
 
 _SAVE, _CHANGES = Script("log", "save"), Script("changes")
-_AT_ONCE = 100
+_MISPLACED = -1
+_DOCUMENTS_AT_ONCE = 100
+_FIELDS_AT_ONCE = 500
 
 
 class Stored(NamedTuple):
@@ -26,7 +34,13 @@ class Stored(NamedTuple):
 class Listing(NamedTuple):
     token: str
     revision: int
+    era: str  # changes whenever what the ledger said before may no longer hold
     tokens: dict[str, str]
+
+
+class Poll(NamedTuple):
+    pulse: int
+    listing: Listing | None  # if it has changed
 
 
 class EpochWeights(msgspec.Struct):
@@ -38,16 +52,34 @@ class EpochWeights(msgspec.Struct):
     drawn: list[int]
 
 
-class Catalog:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+class _Save(NamedTuple):
+    experiment: Experiment
+    read_token: str
+    entry: HistoryEntry | None = None
+    checks_layer: bool = True
+    deleted_at: int = 0
 
-    async def listing(self, known_token: str) -> Listing | None:
-        reply = await self._client.run(_CHANGES, known_token)
-        if reply is None:
-            return None
-        tokens = {key.decode(): token.decode() for key, token in pairs(reply[2]).items()}
-        return Listing(reply[0].decode(), int(reply[1]), tokens)
+
+class Catalog:
+    """What is saved goes into `journal` too, which keeps it until it is archived."""
+
+    def __init__(self, client: Client, journal: FollowingJournal | None = None) -> None:
+        self._client = client
+        self._journal = journal
+        self._saving = asyncio.Lock()
+
+    async def poll(self, known_token: str) -> Poll:
+        pulse, *changed = await self._client.run(_CHANGES, known_token)
+        if not changed:
+            return Poll(int(pulse), None)
+        token, revision, era, flat = changed
+        tokens = {key.decode(): token.decode() for key, token in pairs(flat).items()}
+        return Poll(int(pulse), Listing(token.decode(), int(revision), era.decode(), tokens))
+
+    async def listing(self) -> Listing:
+        listing = (await self.poll("")).listing
+        assert listing
+        return listing
 
     async def wait_for_change(self, revision: int, seconds: float) -> None:
         wait = ("BLOCK", round(seconds * 1000), "STREAMS", keys.shared("bell"), f"{revision}-0")
@@ -56,8 +88,8 @@ class Catalog:
     async def read(self, names: Sequence[str]) -> list[Stored]:
         """Those of the experiments that exist."""
         found = []
-        for start in range(0, len(names), _AT_ONCE):
-            some = names[start : start + _AT_ONCE]
+        for start in range(0, len(names), _DOCUMENTS_AT_ONCE):
+            some = names[start : start + _DOCUMENTS_AT_ONCE]
             documents, tokens = await self._client.atomically(
                 ("HMGET", keys.shared("experiments"), *some), ("HMGET", keys.shared("tokens"), *some)
             )
@@ -68,64 +100,70 @@ class Catalog:
             ]
         return found
 
-    async def save(self, experiment: Experiment, read_token: str, entry: dict[str, Any] | None) -> int:
+    async def read_all(self) -> list[Stored]:
+        return await self.read(list((await self.listing()).tokens))
+
+    async def save(self, experiment: Experiment, read_token: str, entry: HistoryEntry | None) -> int:
         """The catalog's new revision, or 0 if someone else has saved since `read_token` was read."""
-        layer = experiment.layer_claim
-        claim = layer.model_dump_json() if layer else ""
-        reply = await self._write(experiment, read_token, experiment.model_dump_json(), claim, entry)
-        if layer and isinstance(reply, bytes):
-            raise layer_overlap(layer, reply.decode())
-        return int(reply)
+        return await self._write(_Save(experiment, read_token, entry))
 
-    async def delete(self, stored: Stored) -> int:
-        return int(await self._write(stored.experiment, stored.token, "", "", None))
+    async def put_back(self, experiment: Experiment, read_token: str, entry: HistoryEntry) -> int:
+        """Its range of a layer is not checked: whichever experiment gave that up may be put back later."""
+        return await self._write(_Save(experiment, read_token, entry, checks_layer=False))
 
-    async def _write(
-        self, experiment: Experiment, read_token: str, document: str, claim: str, entry: dict[str, Any] | None
-    ) -> Any:
-        now, deleted = time.time_ns() // 1_000_000, not document
-        return await self._client.run(
-            _SAVE,
-            experiment.key,
-            read_token,
-            secrets.token_hex(6),
-            document,
-            claim,
-            keys.owned(experiment.generation, ""),
-            msgspec.json.encode(entry) if entry else "",
-            experiment.epoch.number,
-            experiment.epoch.model_dump_json(),
-            definition_batch(experiment, now, entry, deleted) if entry or deleted else b"",
-            epochs_batch(experiment, [experiment.epoch]),
-            replicate=True,
+    async def delete(self, stored: Stored, at: int | None = None) -> int:
+        return await self._write(_Save(*stored, deleted_at=at or _now()))
+
+    async def deletions(self, generations: Iterable[str]) -> dict[str, int]:
+        """When each was last deleted, if ever."""
+        names = list(generations)
+        times = await self._fields(keys.shared("tombstones"), names)
+        return {generation: int(at) for generation, at in zip(names, times, strict=True) if at}
+
+    async def note_deletions(self, times: Mapping[str, int]) -> None:
+        await self._each([("HSET", keys.shared("tombstones"), *deletion) for deletion in times.items()])
+
+    async def spare(self, generation: str) -> None:
+        """Call off the sweep of one that was deleted, and is coming back."""
+        await self._client.atomically(("ZREM", keys.shared("deleted"), keys.owned(generation, "")))
+
+    async def raise_revision(self, revision: int) -> None:
+        if (lacking := revision - (await self.listing()).revision) > 0:
+            catalog = keys.shared("catalog")
+            await self._client.atomically(
+                ("HINCRBY", catalog, "revision", lacking), ("HSET", catalog, "token", secrets.token_hex(6))
+            )
+
+    async def history(self, generation: str) -> list[HistoryEntry]:
+        """Entries that were put back lie out of order, and perhaps twice."""
+        (entries,) = await self._client.atomically(("LRANGE", _own(generation, "history"), 0, -1))
+        return sorted(map(msgspec.json.decode, dict.fromkeys(entries)), key=_place_in_history)
+
+    async def add_to_past(self, generation: str, entries: Collection[str], epochs: Iterable[Epoch]) -> None:
+        """Those that Redis lacks."""
+        history, known = _own(generation, "history"), set()
+        if entries:
+            known = set((await self._client.atomically(("LRANGE", history, 0, -1)))[0])
+        await self._each([("RPUSH", history, entry) for entry in entries if entry.encode() not in known])
+        await self._each(
+            [
+                ("HSETNX", _own(generation, "epochs"), epoch.number, epoch.model_dump_json())
+                for epoch in epochs
+            ]
         )
 
-    async def history(self, generation: str) -> list[dict[str, Any]]:
-        (entries,) = await self._client.atomically(("LRANGE", _own(generation, "history"), 0, -1))
-        return [msgspec.json.decode(entry) for entry in entries]
-
     async def epochs(self, generation: str, numbers: Iterable[int]) -> list[Epoch]:
-        (found,) = await self._client.atomically(("HMGET", _own(generation, "epochs"), *numbers))
+        found = await self._fields(_own(generation, "epochs"), list(numbers))
         return [Epoch.model_validate_json(epoch) for epoch in found if epoch]
 
     async def weights(self, generation: str, numbers: range) -> list[EpochWeights]:
-        found: list[bytes] = []
-        for start in range(0, len(numbers), 2_000):
-            some = numbers[start : start + 2_000]
-            (epochs,) = await self._client.atomically(("HMGET", _own(generation, "epochs"), *some))
-            found += filter(None, epochs)
+        found = filter(None, await self._fields(_own(generation, "epochs"), numbers))
         return msgspec.json.decode(b"[%s]" % b",".join(found), type=list[EpochWeights])
 
     async def sweep(self, prefix: str) -> None:
-        """Delete the keys that begin so. SCAN is allowed where KEYS is not, and never blocks."""
-        for route in range(await self._client.routes()):
-            tag = keys.TAGS[route] if self._client.known_routes > 1 else "*"
-            cursor = None
-            while cursor != b"0":
-                match = ("MATCH", f"allocator:{{{tag}}}:{prefix}*", "COUNT", 2_000)
-                cursor, found = await self._client.call("SCAN", cursor or 0, *match, route=route)
-                if found:
-                    await self._client.call("UNLINK", *found, route=route)
+        """Delete the keys that begin so."""
+        async for route, names in scan(self._client, prefix):
+            await self._client.call("UNLINK", *names, route=route)
 
     async def sweep_deleted(self, before: int) -> None:
         """Sweep again, for writes that were under way and for a deletion that a crash cut short."""
@@ -135,6 +173,80 @@ class Catalog:
             await self.sweep(prefix.decode())
             await self._client.atomically(("ZREM", deleted, prefix))
 
+    async def _write(self, save: _Save) -> int:
+        changes, journal = await self._changes(save), self._journal
+        if not changes.batches or not journal:
+            return await self._run(save, changes, None)
+        frames = [msgspec.msgpack.encode(changes)]
+        async with self._saving:
+            while True:
+                place = journal.place_for(frames)
+                revision = await self._run(save, changes, place)
+                if revision != _MISPLACED:
+                    break
+                journal.seal()  # Redis has lost some of this segment, which the drainer will see to
+            if revision and place:
+                journal.write(frames)
+        return revision
+
+    async def _changes(self, save: _Save) -> Changes:
+        experiment, epoch = save.experiment, save.experiment.epoch
+        if save.deleted_at:
+            batch = definition_batch(experiment, save.deleted_at, None, deleted=True)
+            return Changes(save.deleted_at, [("definitions", batch)])
+        changes = Changes(_now(), [])
+        if await self.epochs(experiment.generation, [epoch.number]) != [epoch]:
+            changes.batches.append(("epochs", epochs_batch(experiment, [epoch])))
+        if save.entry:
+            changes.batches.append(
+                ("definitions", definition_batch(experiment, changes.saved_at, save.entry))
+            )
+        return changes
+
+    async def _run(self, save: _Save, changes: Changes, place: Place | None) -> int:
+        experiment = save.experiment
+        layer = None if save.deleted_at else experiment.layer_claim
+        reply = await self._client.run(
+            _SAVE,
+            experiment.key,
+            save.read_token,
+            secrets.token_hex(6),
+            "" if save.deleted_at else experiment.model_dump_json(),
+            layer.model_dump_json() if layer else "",
+            int(save.checks_layer),
+            experiment.generation,
+            msgspec.json.encode(save.entry) if save.entry else "",
+            experiment.epoch.number,
+            experiment.epoch.model_dump_json(),
+            save.deleted_at,
+            *(place or Place("", 0, 0)),
+            *as_arguments(changes.batches),
+            replicate=True,
+        )
+        if layer and isinstance(reply, bytes):
+            raise layer_overlap(layer, reply.decode())
+        return int(reply)
+
+    async def _fields(self, key: str, names: Sequence[str | int]) -> list[bytes | None]:
+        found: list[bytes | None] = []
+        for start in range(0, len(names), _FIELDS_AT_ONCE):
+            found += (await self._client.atomically(("HMGET", key, *names[start : start + _FIELDS_AT_ONCE])))[
+                0
+            ]
+        return found
+
+    async def _each(self, commands: Sequence[Command]) -> None:
+        for start in range(0, len(commands), _FIELDS_AT_ONCE):
+            await self._client.atomically(*commands[start : start + _FIELDS_AT_ONCE])
+
+
+def _place_in_history(entry: HistoryEntry) -> tuple[int, str]:
+    return entry["version"], entry["time"]
+
 
 def _own(generation: str, name: str) -> str:
     return keys.shared(keys.owned(generation, name))
+
+
+def _now() -> int:
+    return time.time_ns() // 1_000_000

@@ -30,8 +30,8 @@ class StoreLost(Unavailable):
     code = "store_lost"
 
 
-class HeldStill(Unavailable):
-    code = "backup_running"
+class Recovering(Unavailable):
+    code = "not_ready"
 
 
 class Client:
@@ -73,9 +73,9 @@ class Client:
         except (RedisError, OSError) as error:
             raise self._failure(error) from error
 
-    async def atomically(self, *commands: Command, route: int = 0) -> list[Any]:
+    async def atomically(self, *commands: Command, route: int = 0, replicate: bool = False) -> list[Any]:
         flat = [part for command in commands for part in (len(command), *command)]
-        replies: list[Any] = await self.run(_COMMANDS, *flat, route=route)
+        replies: list[Any] = await self.run(_COMMANDS, *flat, route=route, replicate=replicate)
         return replies
 
     async def call(self, *command: Argument, route: int = 0, timeout: float = TIMEOUT) -> Any:
@@ -135,15 +135,15 @@ class Client:
     def _failure(self, error: Exception) -> Unavailable:
         if str(error).startswith("UPGRADING"):
             return upgrading()
-        if str(error).startswith("STILL"):
-            return HeldStill("A backup is being taken.")
+        if str(error).startswith("RECOVERING"):
+            return Recovering("Redis is being caught up from the archive: retry.")
         # Every process fails many times a second during an outage, and need not ask as often.
         if self._topology.moves and time.monotonic() - self._discovered_at > _REDISCOVER_SECONDS / 10:
             self._rediscover()
         if str(error).startswith("STORELOST"):
             return StoreLost(
                 "Redis does not hold this node's data: it came back empty, or is another Redis. "
-                "Run `allocator restore` with a backup, or `allocator reset`."
+                "Check its URL, and then run `allocator rebuild`."
             )
         reason = str(error).split(" script: ")[0].rstrip(".") or "no answer in time"
         return Unavailable(f"Redis is unavailable ({reason}).", "redis_unavailable")

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from allocator.core.errors import Unavailable
-from allocator.store.batches import Kind
+from allocator.store.batches import NO_ROWS, Kind
 from allocator.store.redis import identity, keys
 from allocator.store.redis.client import Client, pairs
 from allocator.store.redis.dump import scan
@@ -123,8 +123,14 @@ class OldStore:
             if all(batches):
                 return [msgspec.msgpack.decode(batch, type=WaitingEvents) for batch in batches]
 
-    async def carry(self, kind: Kind, batch: bytes) -> None:
-        await self._client.run(_CARRY, "append", entry_field(kind), batch, replicate=True)
+    async def carry(self, kind: Kind, batch: bytes, place: str = "") -> None:
+        await self._client.run(_CARRY, "append", entry_field(kind), batch, place, replicate=True)
+
+    async def carry_offsets(self) -> None:
+        """Its batches did not say which journal they came from, and a rebuild must not drain them again."""
+        (offsets,) = await self._client.atomically(("HGETALL", keys.shared("offsets")))
+        for segment, offset in pairs(offsets).items():
+            await self.carry("definitions", NO_ROWS, f" {segment.decode()} 0 {int(offset)}")
 
     async def carried(self) -> set[str]:
         (generations,) = await self._client.atomically(("LRANGE", keys.shared("upgrade"), 0, -1))

@@ -3,9 +3,9 @@
 import hashlib
 from importlib.resources import files
 
-from allocator.store.redis.keys import PREFIXES, lease
+from allocator.store.redis.keys import PREFIXES
 
-_NAMES = f"local PREFIXES, BACKUP_LEASE = {{{', '.join(map(repr, PREFIXES))}}}, {lease('backup')!r}\n"
+_NAMES = f"local PREFIXES = {{{', '.join(map(repr, PREFIXES))}}}\n"
 
 
 class Script:

@@ -1,21 +1,22 @@
 """The log's newest part, in a Redis stream, and the list of the archive's volumes, which hold the rest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, cast
 
 import msgspec
 
 from allocator.core.errors import Unavailable
 from allocator.store.batches import Kind
-from allocator.store.disk.event_journal import Place
-from allocator.store.formats import FORMAT
+from allocator.store.disk.following import Place
+from allocator.store.formats import FORMAT, store_name
 from allocator.store.redis import keys
 from allocator.store.redis.client import Client, pairs
 from allocator.store.redis.scripts import Script
 
 _APPEND, _READ = Script("log", "tally", "append"), Script("read")
-_COMMIT, _COMPACT = Script("commit"), Script("compact")
+_COMPACT = Script("compact")
 _BYTES_PER_READ = 512 << 10
+_MOST_VOLUME_BYTES = 32 << 20
 
 
 class Volume(msgspec.Struct, frozen=True):
@@ -30,6 +31,11 @@ class Volume(msgspec.Struct, frozen=True):
     level: int = 0  # how many times its rows have been compacted
     written_at: int = 0  # none of its facts arrived later
     format: int = 1
+    # What a Redis that has lost the volume needs, to go on from its end.
+    cut_at: int = 0  # by Redis's clock, none of its batches was appended later
+    offsets: dict[str, int] = {}  # how far into each journal's segment it reaches
+    upgraded: int = 0  # as in `LogState`, once the archive holds all that was carried over
+    upgraded_at: int = 0
 
     @property
     def first(self) -> int:
@@ -51,6 +57,11 @@ class LogState(NamedTuple):
     old_keys: bool  # of format 1 remain
     is_listed: bool  # the archive's volumes are listed, which an upgrade sees to first
     is_open: bool  # it takes new facts, which an upgrade holds back
+    id: str  # a log that begins again, without its archive, gets another
+    archive: str | None  # the id of the one that holds it
+    pulse: int  # rises every few seconds: see service/recovery/standing.py
+    is_read_only: bool  # it may not write to the archive, which another Redis did last
+    is_tidy: bool  # the archive's files are just those that are listed, each in its place
 
 
 class Tallies(NamedTuple):
@@ -75,6 +86,14 @@ class Batch(NamedTuple):
     number: int
     kind: Kind
     data: bytes
+    origin: bytes = b""  # see lua/log.lua
+
+    @property
+    def place(self) -> Place | None:
+        match self.origin.decode().split():
+            case [_, segment, start, end]:
+                return Place(segment, int(start), int(end))
+        return None
 
 
 class Page(NamedTuple):
@@ -89,23 +108,31 @@ def entry_field(kind: Kind) -> str:
     return "batch" if kind == "assignments" else kind
 
 
+def volume_bytes(stream_limit: int) -> int:
+    return min(_MOST_VOLUME_BYTES, stream_limit // 2)
+
+
+def as_arguments(batches: Iterable[tuple[Kind, bytes]]) -> list[str | bytes]:
+    return [word for kind, batch in batches for word in (entry_field(kind), batch)]
+
+
 class Stream:
     def __init__(self, client: Client) -> None:
         self._client = client
 
     async def append(
-        self, place: Place | None, kind: Kind, batches: Sequence[bytes], limit: int, tallies: Tallies
+        self, place: Place | None, batches: Iterable[tuple[Kind, bytes]], limit: int, tallies: Tallies
     ) -> Appended:
         """All of the batches or none. With a `place`, none unless it begins at its journal's offset."""
         result, offset = await self._client.run(
             _APPEND,
             *(place or Place("", 0, 0)),
             limit,
+            volume_bytes(limit),
             tallies.stored,
             msgspec.json.encode(tallies.outcomes),
             msgspec.json.encode(tallies.refused),
-            entry_field(kind),
-            *batches,
+            *as_arguments(batches),
             replicate=True,
         )
         return Appended(result.decode(), offset)
@@ -136,13 +163,18 @@ class Stream:
             old_keys=old_keys,
             is_listed=not old_keys or b"listed" in state,
             is_open=not old_keys or b"upgraded_at" in state,
+            id=state.get(b"id", b"").decode() or store_name(self._client.store),
+            archive=state.get(b"archive", b"").decode() or None,
+            pulse=int(state.get(b"pulse", 0)),
+            is_read_only=b"read_only" in state,
+            is_tidy=b"tidy" in state,
         )
 
     async def read(self, after: int, last: int) -> Page:
         volumes, entries = await self._client.run(_READ, after, last, _BYTES_PER_READ)
         batches = [
-            Batch(int(name.partition(b"-")[0]), _kind(field), data)
-            for name, field, data in zip(entries[::3], entries[1::3], entries[2::3], strict=True)
+            Batch(int(name.partition(b"-")[0]), _kind(field), data, origin)
+            for name, field, data, origin in entries
         ]
         return Page(_volumes(volumes), batches)
 
@@ -156,20 +188,19 @@ class Stream:
         (volumes,) = await self._client.atomically(("ZRANGE", keys.shared("log:volumes"), -count, -1))
         return _volumes(volumes)
 
-    async def commit(self, archived: int, size: int, volume: Volume, archive_id: str) -> bool:
-        arguments = (archived, volume.last, size, msgspec.json.encode(volume), archive_id)
-        return bool(await self._client.run(_COMMIT, *arguments, replicate=True))
+    async def note_untidy(self) -> None:
+        await self._client.atomically(("HDEL", keys.shared("log:state"), "tidy"))
+
+    async def note_tidy(self) -> None:
+        """A full Redis judges a script by its first write, and allows a deletion."""
+        state = keys.shared("log:state")
+        await self._client.atomically(("HDEL", state, "tidy"), ("HSET", state, "tidy", 1))
 
     async def replace(self, parts: Sequence[Volume], whole: Volume) -> bool:
         described, names = msgspec.json.encode(whole), [part.name for part in parts]
         return bool(
             await self._client.run(_COMPACT, whole.first, whole.last, described, *names, replicate=True)
         )
-
-    async def archive_id(self) -> str | None:
-        """The id of the archive that the listed volumes are in, once there are any."""
-        (archive,) = await self._client.atomically(("HGET", keys.shared("log:state"), "archive"))
-        return archive.decode() if archive else None
 
 
 def _kind(field: bytes) -> Kind:

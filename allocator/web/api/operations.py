@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from pydantic import Field
 
 from allocator.service.control.status import event_health, forget_node, status
-from allocator.service.recovery import reset as recovery
+from allocator.service.recovery import rebuilding
 from allocator.web.api.admin import Noted, Signed, admin_token, options_of
 from allocator.web.api.context import Here
 from allocator.web.api.errors import Json
@@ -46,8 +46,18 @@ async def delete_node(node: str, here: Here) -> Response:
     return Response(status_code=204)
 
 
+@router.post("/rebuild")
+async def rebuild(request: Request, here: Here, name: Signed) -> Response:
+    """After Redis has lost its data: fill it again from the archive and the journals.
+
+    It answers once Redis takes events again. The status then shows the ledger's and the counter's progress.
+    """
+    _, author = await options_of(request, Noted, name)
+    return Json(Done(await rebuilding.rebuild(here.node, author)))
+
+
 @router.post("/reset")
 async def reset(request: Request, here: Here, name: Signed) -> Response:
-    """After Redis has lost its data: put this node's definitions back, and count afresh."""
+    """Rebuild, and do without the archive if that has been lost too."""
     options, author = await options_of(request, Reset, name)
-    return Json(Done(await recovery.reset(here.node, author, options.force)))
+    return Json(Done(await rebuilding.reset(here.node, author, options.force)))

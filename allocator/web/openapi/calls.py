@@ -190,10 +190,16 @@ CALLS = {
         "Show what became of events", _gives("Over all nodes.", EventHealth, examples.EVENT_HEALTH)
     ),
     "delete_node": Call("Forget a node", {204: Reply("Forgotten.")}, refusals=(409, 503)),
+    "rebuild": _step(
+        "Rebuild Redis from the archive",
+        admin.Noted,
+        {"note": "Redis was flushed"},
+        _gives("What was done.", operations.Done, {"detail": "Redis has the experiments and the log again."}),
+    ),
     "reset": _step(
-        "Go on after Redis lost its data",
+        "Go on without the archive",
         operations.Reset,
-        {"note": "No backup to restore"},
+        {"note": "The archive is lost too"},
         _gives("What was done.", operations.Done, {"detail": "Put back 3 experiments."}),
     ),
     "alive": Call("Liveness", _gives("Alive.", shapes.Probe, {"status": "ok"}), refusals=()),

@@ -1,13 +1,18 @@
 -- Returns each unit's cell, in order and joined, with zeros where it has none. A unit without one takes
 -- the cell offered, unless that is zeros. A claim has no time, and counts only once its answer is logged.
--- A full or read-only Redis refuses new claims, but still tells returning users' cells. So does a ledger
--- that has yet to be backfilled, where an absence says nothing; in format 1 it held everyone.
--- ARGV: book, expiry, the key that must exist or '', and rows of digest (8) and cell (5); repeated.
+-- A full or read-only Redis refuses new claims, but still tells returning users' cells. So does a ledger in
+-- which an absence says nothing: one that has gone back in time, is being refilled, or has yet to be
+-- backfilled, which in format 1 it never needed.
+-- ARGV: the highest pulse that the caller has seen here; then generation, book, expiry, the key that must
+-- exist or '', and rows of digest (8) and cell (5); repeated.
 local NONE, REFUSED, NO_TIME = string.rep('\0', 5), string.rep('\255', 5), string.rep('\0', 6)
 local cells, count = {}, 0
-for job = 2, #ARGV, 4 do
-  local locate, rows = open_table(ARGV[job] .. 'u', ARGV[job + 1]), ARGV[job + 3]
-  local complete = ARGV[job + 2] == '' or UPGRADING or call('EXISTS', HERE .. ARGV[job + 2]) == 1
+local is_behind = tonumber(call('HGET', HERE .. 'log:state', 'pulse') or 0) < tonumber(ARGV[2])
+for job = 3, #ARGV, 5 do
+  local generation, book, expires, required, rows = unpack(ARGV, job, job + 4)
+  local locate = open_table(book .. 'u', expires)
+  local is_backfilled = required == '' or UPGRADING or call('EXISTS', HERE .. required) == 1
+  local complete = is_backfilled and not is_behind and not call('HGET', HERE .. 'refills', generation)
   for at = 1, #rows, 13 do
     local digest, cell = sub(rows, at, at + 7), sub(rows, at + 8, at + 12)
     local key, part = locate(digest)

@@ -1,6 +1,5 @@
 -- Lists one volume in place of several, if those are still the ones listed.
 -- ARGV: the first batch and the last, the volume's description; then the names of those it replaces.
-if held_still() then return redis.error_reply(STILL) end
 local listed = call('ZRANGEBYSCORE', HERE .. 'log:volumes', ARGV[2], ARGV[3])
 if #listed ~= #ARGV - 4 then return 0 end
 for at, volume in ipairs(listed) do

@@ -1,4 +1,4 @@
--- Returns the name, type, expiry and contents of each key that exists. ARGV: keys.
+-- Returns the name, type and contents of each key that exists. ARGV: keys.
 local found = {}
 for at = 2, #ARGV do
   local key, contents = ARGV[at], nil
@@ -14,6 +14,6 @@ for at = 2, #ARGV do
   elseif kind ~= 'none' then
     return redis.error_reply('ERR ' .. key .. ' is a ' .. kind .. ', which a backup cannot hold')
   end
-  if contents then found[#found + 1] = {key, kind, call('PEXPIRETIME', key), contents} end
+  if contents then found[#found + 1] = {key, kind, contents} end
 end
 return found

@@ -4,7 +4,8 @@ local call = redis.call
 local STAMPED = call('GET', KEYS[1])
 local UPGRADING = STAMPED ~= ARGV[1]
 if UPGRADING and STAMPED ~= '1' .. string.sub(ARGV[1], 2) then
-  return redis.error_reply('STORELOST the store id differs')
+  local is_recovering = STAMPED and string.find(STAMPED, '~recovering', 1, true)
+  return redis.error_reply(is_recovering and 'RECOVERING for now' or 'STORELOST the store id differs')
 end
 local HERE = string.sub(KEYS[1], 1, -6)
 
@@ -18,9 +19,8 @@ local function whole(number)
   return string.format('%.0f', number)
 end
 
--- While a backup reads the ledger and the archive, the scripts that would change them refuse.
-local STILL = 'STILL a backup is being taken'
-local function held_still()
-  return call('EXISTS', HERE .. BACKUP_LEASE) == 1
+-- A full Redis judges a script by its first write. Those that free memory begin with one that it allows.
+local function despite_full()
+  call('DEL', KEYS[2])
 end
 

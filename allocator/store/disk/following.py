@@ -1,4 +1,7 @@
-"""The journal's segments of events. They follow Redis, so that events which got a 503 are not in them."""
+"""The journal's segments of events, and of changes to experiments.
+
+They follow Redis, so that what got a 503 is not in them.
+"""
 
 import os
 import secrets
@@ -7,14 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from allocator.store.disk.journal import (
-    EVENTS_SUFFIX,
-    FRAME_HEAD,
-    HEADER,
-    framed,
-    open_segment,
-    segment_bytes,
-)
+from allocator.store.disk.journal import FRAME_HEAD, HEADER, framed, open_segment, segment_bytes
+
+CHANGES_SUFFIX = ".changes"
 
 _RETRY_SECONDS = 1.0
 
@@ -27,10 +25,11 @@ class Place(NamedTuple):
     end: int
 
 
-class EventJournal:
-    """Redis has the events already, so a disk that takes no writes costs only their second copy."""
+class FollowingJournal:
+    """Redis has the facts already, so a disk that takes no writes costs only their second copy."""
 
-    def __init__(self, folder: Path, limit: int) -> None:
+    def __init__(self, folder: Path, limit: int, suffix: str) -> None:
+        self._suffix = suffix
         self._folder = folder
         self._limit = limit
         self._writer = secrets.token_hex(6)
@@ -75,7 +74,7 @@ class EventJournal:
         self._segments += 1
         try:
             # The journal's second half is left for answers, of which it holds the only copy.
-            self._file = open_segment(self._folder / f"{self._name}{EVENTS_SUFFIX}", self._limit // 2)
+            self._file = open_segment(self._folder / f"{self._name}{self._suffix}", self._limit // 2)
         except OSError:
             self._retry_at = time.monotonic() + _RETRY_SECONDS
         else:

@@ -1,0 +1,1 @@
+"""Filling the ledger from the log."""

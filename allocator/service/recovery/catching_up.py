@@ -1,0 +1,108 @@
+"""Catching Redis up with the archive, whether it has gone back in time, been emptied, or been restored.
+
+The nodes' journals then add what the archive lacks, the ledger is refilled, and the log is counted again.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing, asynccontextmanager
+from typing import Any
+
+import pyarrow as pa
+
+from allocator.core.errors import Conflict
+from allocator.service import clock
+from allocator.service.node import Node, alongside
+from allocator.service.recovery.recollection import Recollection
+from allocator.service.recovery.reinstate import Occasion, reinstate
+from allocator.store.archive.files import Archive, MissingFile
+from allocator.store.archive.records import Owner, Records
+from allocator.store.batches import DefinitionRow, EpochRow, Kind
+from allocator.store.formats import FORMAT, in_format
+from allocator.store.redis import identity, pulse, splice
+from allocator.store.redis.catalog import Catalog
+from allocator.store.redis.client import Client
+from allocator.store.redis.format_1 import OldStore
+from allocator.store.redis.ledger import Ledger
+from allocator.store.redis.stream import Stream, Volume
+
+_READ_AT_ONCE = 16
+_log = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def fenced(
+    node: Node, before: str | None, kind: str, store: str, data_format: int = FORMAT
+) -> AsyncIterator[Client]:
+    """A client that has Redis to itself, if that held the id `before`. The others come back under `store`,
+    unless it fails: the work is then taken up again."""
+    async with aclosing(node.new_client()) as client:
+        client.store = identity.interim_id(kind, store)
+        if not await identity.fence(client, before, in_format(client.store, data_format)):
+            raise Conflict("Another node is rebuilding or restoring Redis: wait for that.", "restoring")
+        async with alongside(clock.repeat("Holding the fence", lambda: identity.keep_fence(client), 1)):
+            yield client
+        is_upgraded = not (await Stream(client).state()).old_keys
+        await identity.lift_fence(client, in_format(store, FORMAT if is_upgraded else 1))
+
+
+async def catch_up(node: Node, client: Client, owner: Owner | None, occasion: Occasion) -> int:
+    """With a fenced client. Returns how many definitions were put back."""
+    uri, limit, stream = node.settings.archive_uri, node.settings.stream_limit, Stream(client)
+    await splice.finish(client, limit)  # of an attempt that was cut short
+    log = await stream.state()
+    if not log.is_listed:
+        await OldStore(client).list_volumes()
+    volumes = await asyncio.to_thread(Records(uri).volumes, log.id)
+
+    adopted = [volume for volume in volumes if volume.last > log.archived]
+    recollection = await asyncio.to_thread(recall, Archive(uri), adopted)
+    recollection.add_snapshot(node.snapshot.experiments(), node.snapshot.landmarks.deletions)
+    put_back = await reinstate(client, recollection, occasion)
+    await Catalog(client).raise_revision(node.snapshot.reached)
+
+    await splice.begin(client, volumes)
+    await splice.finish(client, limit)
+    await doubt_ledger(client)
+    await pulse.restart(client, max(owner.pulse if owner else 0, node.snapshot.landmarks.pulse))
+    return put_back
+
+
+async def doubt_ledger(client: Client) -> None:
+    experiments = [stored.experiment for stored in await Catalog(client).read_all()]
+    await Ledger(client).call_for_refill([one.generation for one in experiments if one.keeps_ledger])
+    await Ledger(client).begin_era()
+
+
+def recall(archive: Archive, volumes: Sequence[Volume]) -> Recollection:
+    """What some volumes say of the experiments. It blocks."""
+
+    def read(file: tuple[Volume, Kind]) -> list[dict[str, Any]]:
+        try:
+            return [row for table in archive.read(*file) for row in _rows(table)]
+        except MissingFile as error:
+            # It may be older than every experiment. If not, the counter will refuse to go on without it.
+            _log.warning("The archive's %s.", error)
+            return []
+
+    recollection = Recollection()
+    files = [
+        (volume, kind) for volume in volumes for kind in volume.kinds if kind in ("definitions", "epochs")
+    ]
+    with ThreadPoolExecutor(_READ_AT_ONCE) as threads:
+        for (_, kind), rows in zip(files, threads.map(read, files), strict=True):
+            if kind == "epochs":
+                recollection.add_epochs(EpochRow(**row) for row in rows)
+            else:
+                recollection.add_definitions(DefinitionRow(**row) for row in rows)
+    return recollection
+
+
+def _rows(table: pa.Table) -> list[dict[str, Any]]:
+    times = table["timestamp"].cast(pa.int64())
+    rows: list[dict[str, Any]] = (
+        table.drop_columns(["batch", "timestamp"]).append_column("timestamp", times).to_pylist()
+    )
+    return rows
