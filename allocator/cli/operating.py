@@ -89,7 +89,9 @@ def restore(
     async def run() -> backups.Restored:
         node = Node(settings)
         async with aclosing(node.client):
-            return await backups.restore(node, file, force)
+            restored = await backups.restore(node, file, force)
+            await backups.wait_for_ledger(node)
+            return restored
 
     with _refusing("The restore failed"):
         taken, kept = asyncio.run(run())

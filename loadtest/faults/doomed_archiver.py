@@ -10,7 +10,9 @@ import sys
 import msgspec
 
 from allocator.service.log.archiver import Archiver
+from allocator.service.log.cut_writer import CutWriter
 from allocator.service.node import Node
+from allocator.service.recovery.custody import Custodian
 from allocator.service.settings import Settings
 from allocator.store.archive.files import Archive
 from allocator.store.archive.writing import VolumeWriter
@@ -60,9 +62,12 @@ def publishing():
 async def archive_without_rest():
     node = Node(Settings().model_copy(update={"archive_every": "0s"}))
     await node.snapshot.refresh()
-    archiver = Archiver(node)
+    custodian, writer = Custodian(node), CutWriter(node)
+    archiver = Archiver(node, custodian, writer.written)
     while True:
-        if (await node.stream.state()).bytes:
+        await custodian.step()
+        await writer.step()
+        if writer.written.is_set():
             await archiver.step()
         await asyncio.sleep(0.02)
 

@@ -9,11 +9,13 @@ from loadtest.faults.rig import fault, private, two_nodes
 from tests.harness.waiting import eventually
 
 
-def kill(node, role):
-    """`kill -9` one, and wait until `serve` has started another."""
+def kill(node, role, every=False):
+    """`kill -9` one, or every one, and wait until `serve` has started others."""
     before = node.children(role)
-    before[0].kill()
-    eventually(lambda: len(set(node.children(role)) - {before[0]}) == len(before))
+    doomed = before if every else before[:1]
+    for process in doomed:
+        process.kill()
+    eventually(lambda: len(set(node.children(role)) - set(doomed)) == len(before))
 
 
 def ended(processes):

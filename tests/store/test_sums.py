@@ -76,7 +76,7 @@ def test_only_the_holder_of_the_lease_publishes(server):
 def test_a_cache_is_disowned_when_redis_has_reused_its_batches_numbers(server):
     async def scenario(sums, client):
         async def append(count):
-            await Stream(client).append(None, "events", [b"x"] * count, 1 << 20, Tallies(count))
+            await Stream(client).append(None, [("events", b"x")] * count, 1 << 20, Tallies(count))
 
         await append(2)
         assert await sums.mark("cache", 0) == (2, 2)

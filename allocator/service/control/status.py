@@ -11,7 +11,7 @@ from allocator.core.fields import seconds
 from allocator.core.ids import quoted
 from allocator.service import clock
 from allocator.service.control.documents import Alarm, open_phase_notes, raised_alarms
-from allocator.service.ledger.backfill import consulting_ledger
+from allocator.service.ledger.backfill import being_refilled
 from allocator.service.node import ALIVE_SECONDS, Node
 from allocator.stats.plain import Time
 from allocator.store.disk.meters import read_meters
@@ -178,8 +178,7 @@ async def _with_archive(node: Node, found: Status) -> Status:
 
 
 async def _with_ledger(node: Node, found: Status) -> Status:
-    called, job = await node.ledger.refills(), await read_job(node.client, ledger.LEASE)
-    waiting = sorted(one.key for one in node.snapshot.view(consulting_ledger) if one.generation in called)
+    waiting, job = await being_refilled(node), await read_job(node.client, ledger.LEASE)
     problems = list(found.problems)
     if job.failure:
         problems.append(f"The ledger cannot be filled from the log: {job.failure}.")

@@ -29,6 +29,12 @@ def consulting_ledger(experiments: list[Experiment]) -> list[Experiment]:
     return [one for one in experiments if one.keeps_ledger and one.state != "stopped"]
 
 
+async def being_refilled(node: Node) -> list[str]:
+    """The experiments' keys."""
+    called = await node.ledger.refills()
+    return sorted(one.key for one in node.snapshot.view(consulting_ledger) if one.generation in called)
+
+
 class Backfiller:
     def __init__(self, node: Node) -> None:
         self._node = node
@@ -63,7 +69,8 @@ class Backfiller:
         if not refills:
             return {}
         nodes = alive(await self._node.presence.nodes.members())
-        drained_until = min([now - 1000 * ALIVE_SECONDS, *(member.value for member in nodes)])
+        return_ms = 1000 * ALIVE_SECONDS if self._node.settings.redis_url else 0
+        drained_until = min([now - return_ms, *(member.value for member in nodes)])
         return {name: token for name, token in refills.items() if self._called_at[token] < drained_until}
 
     async def _due_backfills(self, waiting: list[Experiment], revision: int) -> set[str]:

@@ -1,12 +1,15 @@
 """Taking a backup of a running store, and restoring one."""
 
+import asyncio
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from allocator.core.errors import Conflict, Invalid, NotFound
+from allocator.core.errors import Conflict, Invalid, NotFound, Unavailable
 from allocator.service import clock
-from allocator.service.node import Node
+from allocator.service.ledger.backfill import being_refilled
+from allocator.service.node import ALIVE_SECONDS, Node, alive
 from allocator.service.recovery.catching_up import catch_up, fenced
 from allocator.service.recovery.ownership import Ownership
 from allocator.service.recovery.rebuilding import holds_experiments
@@ -17,8 +20,9 @@ from allocator.store.archive.files import Archive, MissingFile
 from allocator.store.archive.records import Records
 from allocator.store.disk.backup_file import Archived, Batch, Key, Summary, records, writing
 from allocator.store.formats import FORMAT, format_of, store_name, upgraded_id, upgrading
-from allocator.store.redis import dump, identity, splice
+from allocator.store.redis import dump, identity, ledger, splice
 from allocator.store.redis.client import Client
+from allocator.store.redis.jobs import read_job
 from allocator.store.redis.stream import Stream
 
 _CATCH_UP_SECONDS = 5.0
@@ -89,7 +93,19 @@ async def restore(node: Node, path: Path, force: bool) -> Restored:
             await upgrader.finish(client)
         if owner and not is_in_use:
             await ownership.claim(client, store, owner)
+    node.client.store = store
     return Restored(backup, kept)
+
+
+async def wait_for_ledger(node: Node) -> None:
+    """Until the nodes have refilled it, unless none is running, or they cannot."""
+    began = time.monotonic()
+    with suppress(Unavailable):
+        await node.snapshot.refresh()
+        while await being_refilled(node) and not (await read_job(node.client, ledger.LEASE)).failure:
+            if time.monotonic() > began + ALIVE_SECONDS and not alive(await node.presence.nodes.members()):
+                return
+            await asyncio.sleep(0.1)
 
 
 async def _would_replace(node: Node) -> bool:

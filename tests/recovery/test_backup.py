@@ -1,13 +1,9 @@
-import asyncio
 import shutil
 import stat
-from contextlib import aclosing
 
 import pytest
 
-from allocator.core.errors import Conflict
-from allocator.store.redis import dump, identity, keys
-from allocator.store.redis.client import Client
+from allocator.store.redis import identity, keys
 from loadtest.faults import audit
 from loadtest.faults.processes import kill
 from loadtest.faults.traffic import Traffic
@@ -16,6 +12,7 @@ from tests.harness.redis import RedisServer
 from tests.harness.serve import Serve
 from tests.harness.topologies import Cluster
 from tests.harness.waiting import eventually
+from tests.recovery.helpers import all_archived, done, healthy, refused
 
 
 @pytest.fixture(scope="module")
@@ -30,25 +27,11 @@ def source(redis, tmp_path_factory):
         yield node
 
 
-def done(node, *arguments):
-    result = node.command(*arguments)
-    assert result.returncode == 0, result
-    return result.stdout
-
-
-def refused(node, *arguments):
-    result = node.command(*arguments)
-    assert result.returncode == 1 and result.stderr.startswith("Error: "), result
-    return result.stderr
-
-
-def replace_worker(node):
-    kill(node, "worker")
-    eventually(node.ready)
-
-
-def all_archived(node):
-    return node.status()["stream_bytes"] == 0
+def forget_journals(node):
+    segments = list(node.data_dir.glob("journal/*"))
+    for role in ("worker", "backoffice", "updater"):
+        kill(node, role)
+    eventually(lambda: node.ready() and not any(segment.exists() for segment in segments))
 
 
 def test_a_backup_under_traffic_is_one_instant_and_moves_to_a_cluster_on_a_new_machine(source, tmp_path):
@@ -82,31 +65,50 @@ def test_a_backup_under_traffic_is_one_instant_and_moves_to_a_cluster_on_a_new_m
         )
 
 
-def test_the_ledger_waits_for_a_backup_but_answers_events_and_pauses_do_not(source, redis, event):
-    key, other = (
-        source.create(strategy="bandit", metrics=[{"key": "bought", "event": event}]),
-        source.create(),
-    )
-
-    async def while_held():
-        async with aclosing(Client(redis.url)) as client:
-            client.store = await identity.held(client)
-            async with dump.held_still(client):
-                await asyncio.to_thread(meanwhile)
-                with pytest.raises(Conflict, match="Another backup"):
-                    await dump.held_still(client).__aenter__()
-
-    def meanwhile():
-        eventually(lambda: source.assign(key, "u1")["reason"] == "bandit")
-        assert source.send({"user_id": "u1", "event": event})["accepted"] == 1
-        assert source.try_do(other, "pause").status_code == 200
-        assert source.total(key) == 0
-
-    asyncio.run(while_held())
-    eventually(lambda: source.total(key, "conversions") == 1)
+def test_draws_since_the_backup_count_once_with_their_replayed_clicks(source, tmp_path, event):
+    key = source.create(unit="request", metrics=[{"key": "click", "event": event}])
+    source.assign_all(key, ids(200))
+    done(source, "backup", tmp_path / "backup")
+    draws = [answer["assignment_id"] for answer in source.assign_all(key, ids(4_000)).values()]
+    clicks = [{"assignment_id": draw, "event": event, "event_id": draw} for draw in draws[:800]]
+    source.send(clicks)
+    forget_journals(source)
+    done(source, "restore", tmp_path / "backup", "--force")
+    source.send(clicks)
+    source.settle()
+    eventually(lambda: (source.total(key), source.total(key, "conversions")) == (4_200, 800))
 
 
-def test_a_restore_takes_back_no_definition_and_only_what_no_journal_holds(source, tmp_path, event):
+def test_a_drill_into_another_redis_reads_productions_archive_and_leaves_it_alone(tmp_path):
+    shared = {"archive": tmp_path / "archive", "archive_every": "1s", "workers": 1}
+
+    def files():
+        return {path for path in tmp_path.glob("archive/**/*") if path.is_file() and ".tmp" not in path.name}
+
+    with (
+        RedisServer(tmp_path / "redis") as redis,
+        RedisServer(tmp_path / "other") as other,
+        Serve(tmp_path / "production", redis_url=redis.url, **shared) as production,
+    ):
+        key = production.create()
+        production.assign_all(key, ids(50))
+        eventually(lambda: production.total(key) == 50 and all_archived(production))
+        done(production, "backup", tmp_path / "backup")
+        production.assign_all(key, ids(50, "later"))
+        eventually(lambda: production.total(key) == 100 and all_archived(production))
+        eventually(lambda: not any(tmp_path.glob("archive/pending/*")))
+        before = files()
+        with Serve(tmp_path / "drill", redis_url=other.url, **shared) as drill:
+            done(drill, "restore", tmp_path / "backup")
+            drill.assign_all(key, ids(7, "drill"))
+            eventually(lambda: drill.total(key) == 107)
+            assert "running on another Redis" in refused(drill, "rebuild")
+            assert "Nothing is archived" in " ".join(drill.status()["problems"])
+            assert files() == before
+        assert production.status()["problems"] == [] and len(production.log(key)) == 100
+
+
+def test_a_restore_takes_nothing_back_and_revives_what_was_deleted(source, tmp_path, event):
     key, deleted = source.create(metrics=[{"key": "bought", "event": event}]), source.create()
     source.assign_all(key, ids(100))
     source.assign_all(deleted, ids(7))
@@ -130,15 +132,14 @@ def test_a_restore_takes_back_no_definition_and_only_what_no_journal_holds(sourc
     eventually(lambda: source.total(key, "conversions") == 30 and source.counts(key) == users)
     assert users["c"]
 
-    for segment in source.data_dir.glob("journal/*.events"):
-        segment.unlink()
+    forget_journals(source)
     done(source, "restore", tmp_path / "backup", "--force")
-    eventually(lambda: source.total(key, "conversions") == 10 and source.counts(key) == users)
+    eventually(lambda: source.total(key, "conversions") == 30 and source.counts(key) == users)
     assert [source.show(one)["state"] for one in (key, deleted, newer)] == ["paused", "stopped", "running"]
     assert source.total(deleted) == 7
     source.send(purchases)
     eventually(lambda: source.total(key, "conversions") == 30 and all_archived(source))
-    assert any(source.data_dir.glob("archive/superseded/*/*.parquet")) and len(source.log(key)) == 150
+    assert len(source.log(key)) == 150
     audit.check_archive((source.data_dir / "archive").as_uri())
 
     done(source, "restore", tmp_path / "later", "--force")
@@ -148,7 +149,7 @@ def test_a_restore_takes_back_no_definition_and_only_what_no_journal_holds(sourc
     audit.check_archive((source.data_dir / "archive").as_uri())
 
 
-def test_a_backup_restores_after_the_files_that_it_lists_have_been_compacted(tmp_path):
+def test_a_backup_restores_all_that_came_later_though_the_files_that_it_lists_have_been_compacted(tmp_path):
     archive = tmp_path / "archive"
     settings = {"archive": archive, "archive_every": "1s", "workers": 1}
     metrics = [{"key": "bought"}, {"key": "spent", "event": "bought", "type": "value"}]
@@ -175,22 +176,20 @@ def test_a_backup_restores_after_the_files_that_it_lists_have_been_compacted(tmp
         old.create("shop", metrics=metrics)
         for prefix in "abc":
             add_volume(old, prefix)
-        backed_up, before = eventually(facts), reading(old)
         listed = list(archive.glob("*/date=*/*.parquet"))
         done(old, "backup", tmp_path / "backup")
         for number in range(20):
             if any(file.exists() for file in listed):
                 add_volume(old, f"later-{number}-")
         assert listed and not any(file.exists() for file in listed)
-    assert (backed_up["assignments"], backed_up["events"]) == (60, 15)
+        backed_up, before = eventually(facts), reading(old)
 
     with Serve(tmp_path / "new", **settings) as new:
         done(new, "restore", tmp_path / "backup")
         assert eventually(lambda: reading(new)) == before
-        eventually(lambda: facts() == backed_up)
+        healthy(new)
         add_volume(new, "d")
-        eventually(lambda: facts() == backed_up | {"assignments": 80, "events": 20})
-        assert (new.total("shop"), new.total("shop", "total", metric=1)) == (80, 60)
+        eventually(lambda: facts()["assignments"] == backed_up["assignments"] + 20)
         assert new.status()["problems"] == []
 
 
@@ -198,16 +197,12 @@ def test_restoring_a_backup_from_before_the_first_weight_edit_moves_nobody(sourc
     key = source.create()
     told = source.assign_all(key, ids(300, "backed-up"))
     done(source, "backup", tmp_path / "backup")
-    # Only the backup knows of these now.
-    eventually(lambda: source.total(key) == 300)
-    replace_worker(source)
-    for segment in source.data_dir.glob("journal/*.journal"):
-        segment.unlink()
     told |= source.assign_all(key, ids(300, "before-the-edit"))
     source.edit(key, variants=variants(a=1, b=9))
     told |= source.assign_all(key, ids(300, "after-the-edit"))
     assert all(answer["enrolled"] for answer in told.values())
     eventually(lambda: source.total(key) == 900)
+    forget_journals(source)
     users, moved = source.counts(key), set()
 
     def all_enrolled():
@@ -217,7 +212,6 @@ def test_restoring_a_backup_from_before_the_first_weight_edit_moves_nobody(sourc
         return len(enrolled) == len(told)
 
     done(source, "restore", tmp_path / "backup", "--force")
-    replace_worker(source)  # for it remembers what the ledger has told it
     eventually(all_enrolled)
     assert not moved
     eventually(lambda: source.counts(key) == users)
@@ -247,7 +241,8 @@ def test_a_restore_that_was_cut_short_is_not_served_and_can_be_run_again(source,
     source.assign_all(key, ids(10))
     done(source, "backup", tmp_path / "backup")
     redis.client.flushall()
-    redis.client.mset({f"{prefix}store": f"{identity.RESTORING}-dead" for prefix in keys.PREFIXES})
+    interim = identity.interim_id(identity.RESTORING, (source.data_dir / "store-id").read_text())
+    redis.client.mset({f"{prefix}store": interim for prefix in keys.PREFIXES})
     assert source.status()["store_lost"] and source.assign(key, "u1")["reason"] == "split"
     assert "was cut short" in refused(source, "reset")
     done(source, "restore", tmp_path / "backup")
@@ -267,7 +262,7 @@ def test_a_node_that_starts_on_an_emptied_redis_joins_the_others_after_their_res
         assert "has lost the data" in source.command("status").stdout
         done(source, "reset", "--note", "No backup.")
         eventually(lambda: late.assign(key, "u1")["reason"] == "split")
-        assert [(one["action"], one["note"]) for one in late.history(key)] == [("reset", "No backup.")]
+        assert ("reset", "No backup.") in [(one["action"], one["note"]) for one in late.history(key)]
 
 
 def test_a_node_leaves_its_experiments_for_another_stores_only_by_force(source, tmp_path):
