@@ -58,9 +58,9 @@ def test_data_in_the_first_format_still_opens(restored):
 
 def test_a_newer_archive_is_refused(restored):
     marker = restored.data_dir / "archive" / "archive.json"
-    replace(marker, b'"format":1', b'"format":3')
+    eventually(lambda: replace(marker, b'"format":2', b'"format":3'))
     refused = restored.http.get(f"/admin/experiments/{KEY}/assignments")
-    replace(marker, b'"format":3', b'"format":1')
+    replace(marker, b'"format":3', b'"format":2')
     assert refused.status_code == 503 and "newer format: upgrade allocator" in refused.json()["detail"]
 
 
@@ -83,7 +83,7 @@ def test_a_newer_experiment_in_redis_is_reported_and_the_known_one_served(restor
 def test_a_newer_redis_is_reported_and_left_alone(restored, redis):
     known = redis.client.getset(keys.shared("store"), "3:newer")
     assert restored.status()["problems"] == ["The data in Redis is in a newer format: upgrade allocator."]
-    for command in (["reset", "--force"], ["restore", SAMPLE / "backup", "--force"]):
+    for command in (["rebuild"], ["reset", "--force"], ["restore", SAMPLE / "backup", "--force"]):
         assert "newer format" in restored.command(*command).stderr
     assert redis.client.getset(keys.shared("store"), known) == b"3:newer"
 

@@ -59,7 +59,8 @@ async def back_up(client: Client, path: Path, own_archive_uri: str) -> Summary:
 async def restore(node: Node, path: Path, force: bool) -> Restored:
     """Load the backup, and then catch it up as any Redis that has gone back in time."""
     backup, ownership = _checked(path), Ownership(node)
-    if not force and await _would_replace(node):
+    held = await identity.held(node.client)
+    if held and not force and await _would_replace(node, held):
         raise Conflict(
             "Redis holds experiments: give --force to replace its data with the backup's.", "not_empty"
         )
@@ -108,10 +109,9 @@ async def wait_for_ledger(node: Node) -> None:
             await asyncio.sleep(0.1)
 
 
-async def _would_replace(node: Node) -> bool:
+async def _would_replace(node: Node, held: str) -> bool:
     """A private Redis that was emptied has usually been rebuilt by the time that its operator restores it."""
-    held = await identity.held(node.client)
-    if not held or identity.is_interim(held) or await identity.was_rebuilt_unasked(node.client):
+    if identity.is_interim(held) or await identity.was_rebuilt_unasked(node.client):
         return False
     return await holds_experiments(node, held)
 
