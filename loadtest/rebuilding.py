@@ -93,7 +93,7 @@ def _rebuild(scale: float, bandit_share: float) -> Iterator[Row | Profile]:
         )
         check(node.total(bandit) == bandit_users, "The bandit has other users.")
 
-    what = f"A rebuild of {shop.answers + bandit_users:,} answers, {bandit_share:.0%} a bandit's, and {events:,} events"
+    what = f"A rebuild of {shop.answers + bandit_users:,} answers and {events:,} events"
     yield Row.at_most(what, took, _TARGET_SECONDS, " s")
     yield Row("... until events are taken again", figure(events_back, " s"))
     yield Row(

@@ -94,12 +94,14 @@ def restore(
             return restored
 
     with _refusing("The restore failed"):
-        taken, kept = asyncio.run(run())
+        taken, kept, is_read_only = asyncio.run(run())
     when = clock.iso(taken.taken_at)
     print(f"Restored {_experiments(len(taken.generations))}, as of {when}.")
     if kept:
         print(f"Kept this node's newer definitions of {_experiments(kept)}.")
     print("What came later follows from the archive and the journals, as far as they have it.")
+    if is_read_only:
+        print("Another Redis may be using the archive, so this one only reads it: see `allocator status`.")
 
 
 @app.command(rich_help_panel=_PANEL)

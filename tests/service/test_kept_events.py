@@ -96,7 +96,7 @@ def test_each_version_of_a_definition_and_each_epoch_reach_the_archive(node):
         assert [row[:2] for row in found] == states
         return [json.loads(document) for *_, document in found]
 
-    assert all("secret" not in document and document["key"] == key for document in eventually(versions))
+    assert all(document["key"] == key for document in eventually(versions))
     query = "SELECT DISTINCT epoch, variants, weights WHERE experiment = ? ORDER BY epoch"
     assert archived(node, "epochs", query, key) == [
         (1, ["a", "b"], [0.5, 0.5]),

@@ -169,8 +169,8 @@ async def _with_archive(node: Node, found: Status) -> Status:
     age, problems = await Cuts(node.client).age(), list(found.problems)
     if (await node.stream.state()).is_read_only:
         problems.append(
-            "Nothing is archived, for another Redis wrote to the archive last. That passes in 15 s if it has "
-            "stopped. If not, this is a copy: run `allocator rebuild` to take over once the other has gone."
+            "Nothing is archived, for another Redis may be using the archive. If this lasts, and that one "
+            "has gone for good, take over with `allocator rebuild`."
         )
     elif age > seconds(node.settings.archive_every) + _ARCHIVE_LATE_SECONDS:
         problems.append(f"The archive is {age:,.0f} s behind: see the nodes' status and logs.")

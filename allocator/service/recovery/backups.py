@@ -20,7 +20,7 @@ from allocator.store.archive.files import Archive, MissingFile
 from allocator.store.archive.records import Records
 from allocator.store.disk.backup_file import Archived, Batch, Key, Summary, records, writing
 from allocator.store.formats import FORMAT, format_of, store_name, upgraded_id, upgrading
-from allocator.store.redis import dump, identity, ledger, splice
+from allocator.store.redis import dump, identity, ledger, pulse, splice
 from allocator.store.redis.client import Client
 from allocator.store.redis.jobs import read_job
 from allocator.store.redis.stream import Stream
@@ -31,6 +31,7 @@ _CATCH_UP_SECONDS = 5.0
 class Restored(NamedTuple):
     backup: Summary
     kept: int  # definitions that the archive or the node had newer than the backup's
+    is_read_only: bool  # another Redis may still be writing to the archive
 
 
 async def back_up(client: Client, path: Path, own_archive_uri: str) -> Summary:
@@ -66,7 +67,7 @@ async def restore(node: Node, path: Path, force: bool) -> Restored:
         )
     # Nodes that have experiments keep to their store, and those that have none join whichever is there.
     store = node.data.store_id() if node.snapshot.experiments() else upgraded_id(backup.store)
-    owner = await ownership.owner()
+    owner, is_newcomer = await ownership.owner(), not node.data.store_id()
     is_in_use = owner is not None and not await ownership.has_stopped(owner)
     is_other_archive = backup.archive not in (None, ownership.records.id())
     if is_other_archive and not backup.with_archive:
@@ -94,8 +95,12 @@ async def restore(node: Node, path: Path, force: bool) -> Restored:
             await upgrader.finish(client)
         if owner and not is_in_use:
             await ownership.claim(client, store, owner)
+        # Nodes of format 1 do not say that they are using an archive, so only one of them can vouch for it.
+        if not owner and backup.archive and not backup.with_archive and is_newcomer:
+            await pulse.set_read_only(client, True)
+        is_read_only = (await Stream(client).state()).is_read_only
     node.client.store = store
-    return Restored(backup, kept)
+    return Restored(backup, kept, is_read_only)
 
 
 async def wait_for_ledger(node: Node) -> None:

@@ -67,6 +67,7 @@ async def catch_up(node: Node, client: Client, owner: Owner | None, occasion: Oc
     await splice.finish(client, limit)
     await doubt_ledger(client)
     await pulse.restart(client, max(owner.pulse if owner else 0, node.snapshot.landmarks.pulse))
+    await pulse.set_read_only(client, owner is not None)
     return put_back
 
 

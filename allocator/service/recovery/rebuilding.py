@@ -25,10 +25,11 @@ async def rebuild(node: Node, author: Author) -> str:
     held = await _held_unless_restoring(node)
     if held and await _is_anothers(node, held):
         raise _other_store()
-    if held == store and await _is_whole(node) and not (await node.stream.state()).is_read_only:
+    is_whole = held == store and await _is_whole(node)
+    if is_whole and not (await node.stream.state()).is_read_only:
         return f"{_NOTHING_LOST}, so there is nothing to rebuild."
     owner = await _owner_that_has_stopped(node)
-    if owner is None:
+    if owner is None and not is_whole:
         raise Conflict(
             "This node's archive does not describe its deployment: check --archive, or restore a backup, or "
             "reset to go on without the archive.",

@@ -45,7 +45,7 @@ def has_stopped(owner: Owner, here: Here, now: int) -> bool:
 
 def standing(owner: Owner | None, log: LogState, here: Here, now: int) -> Standing:
     if owner is None:
-        return Standing.OWNER
+        return Standing.COPY if log.is_read_only else Standing.OWNER
     if owner.pulse > log.pulse:
         return Standing.COPY if log.is_read_only and not here.accounts_for(owner) else Standing.BEHIND
     # Even an equal pulse may be a copy's, if that was made a moment ago.

@@ -18,10 +18,17 @@ async def beat(client: Client, archives_copy: int, archive_id: str) -> int | Non
 
 
 async def restart(client: Client, above: int) -> None:
-    """For a Redis that has been caught up. It only reads the archive, until it next beats."""
+    """For a Redis that has been caught up."""
     ((seconds, _),) = await client.atomically(("TIME",))
     pulse = max(1000 * (int(seconds) + 1), above + 1)
-    await client.atomically(("HSET", _STATE, "pulse", pulse, "read_only", 1), ("DEL", _OF_SHARDS))
+    await client.atomically(("HSET", _STATE, "pulse", pulse), ("DEL", _OF_SHARDS))
+
+
+async def set_read_only(client: Client, is_read_only: bool) -> None:
+    """A Redis that only reads the archive does so until it next beats."""
+    await client.atomically(
+        ("HSET", _STATE, "read_only", 1) if is_read_only else ("HDEL", _STATE, "read_only")
+    )
 
 
 async def some_shard_went_back(client: Client) -> bool:
