@@ -19,8 +19,10 @@ VALUE = 1e9
 
 BODY_BYTES = 16 << 20
 BODY_CONTAINERS = 1_000_000  # each `[` or `{` costs far more parsed than written
-BODIES_BYTES = 128 << 20  # of all the bodies that one process is reading
+BODIES_BYTES = 1 << 30  # of all the bodies that one process is receiving, or that wait their turn
+BODIES_MEMORY = 64 << 20  # the rest of those are on disk
 HEAD_BYTES = 32 << 10
 PIPELINE = 1_000
 HEAD_SECONDS = 10
 BODY_SECONDS = 60
+TURN_SECONDS = 120

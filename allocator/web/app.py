@@ -16,6 +16,7 @@ from allocator.web.api import assign, events, ofrep, probes, segment
 from allocator.web.api.browsers import Browsers
 from allocator.web.api.context import Context
 from allocator.web.api.errors import handle_errors
+from allocator.web.api.spool import Room
 
 
 def front_app(settings: Settings, more_state: Callable[[Node], dict[str, Any]] = lambda _: {}) -> FastAPI:
@@ -25,7 +26,8 @@ def front_app(settings: Settings, more_state: Callable[[Node], dict[str, Any]] =
         assigner, ingester = Assigner(node), Ingester(node)
         async with node.running(serving=True), assigner.running():
             with closing(ingester):
-                yield {"context": Context(node, Tokens(settings), assigner, ingester), **more_state(node)}
+                context = Context(node, Tokens(settings), assigner, ingester, Room(node.data.run))
+                yield {"context": context, **more_state(node)}
 
     app = FastAPI(
         title="allocator",

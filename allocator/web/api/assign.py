@@ -1,6 +1,8 @@
 """`/assign`. The fast lane answers most of these calls itself, through the same functions."""
 
+import asyncio
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -10,11 +12,12 @@ from fastapi.responses import StreamingResponse
 from allocator.core import limits
 from allocator.core.errors import Invalid, Refusal, TooLarge
 from allocator.core.ids import json_kind
-from allocator.service.assign.assigner import Ask, Assigner
+from allocator.service.assign.assigner import Answer, Ask, Assigner
 from allocator.web.api import asks
-from allocator.web.api.bodies import parse_json, read_body
-from allocator.web.api.context import Here, Holder
+from allocator.web.api.bodies import in_turn, read_body
+from allocator.web.api.context import Context, Here, Holder
 from allocator.web.api.errors import Json, error_body
+from allocator.web.api.parsing import parse_json, parse_large_json
 
 router = APIRouter(tags=["assign"], dependencies=[Depends(Holder("assign"))])
 
@@ -38,20 +41,17 @@ async def assign_by_body(request: Request, here: Here) -> Response:
 @router.post("/assign/batch")
 async def assign_batch(request: Request, here: Here) -> Response:
     """Assign up to 10,000 users: an array of answers or errors, in order."""
-    peek, items = asks.peek_in(request.scope["query_string"]), parse_json(await read_body(request))
-    if not isinstance(items, list):
-        raise Invalid(f"The body must be an array of requests, not {json_kind(items)}.")
-    if len(items) > limits.BATCH:
-        raise TooLarge(f"The batch has {len(items)} requests; the limit is {limits.BATCH}.")
-    here.node.snapshot.check_ready()
-    if len(items) <= _SLICE:
-        return Json(b"[%s]" % await _answers(here.assigner, items, peek), headers=NO_STORE)
+    peek = asks.peek_in(request.scope["query_string"])
+    answers = await in_turn(request, here.batch_turns, partial(_assign_all, here, peek))
+    if len(answers) <= _SLICE:
+        return Json(b"[%s]" % _rendered(answers), headers=NO_STORE)
 
-    # Streamed, for with large payloads the whole could run to hundreds of megabytes.
+    # Streamed, for with large payloads the whole could run to hundreds of megabytes. The turn is over by
+    # then, so a slow reader holds up nobody.
     async def slices() -> AsyncIterator[bytes]:
-        for start in range(0, len(items), _SLICE):
-            answers = await _answers(here.assigner, items[start : start + _SLICE], peek)
-            yield (b"," if start else b"[") + answers
+        for start in range(0, len(answers), _SLICE):
+            yield (b"," if start else b"[") + _rendered(answers[start : start + _SLICE])
+            await asyncio.sleep(0)
         yield b"]"
 
     return StreamingResponse(slices(), headers=NO_STORE, media_type=Json.media_type)
@@ -62,13 +62,29 @@ async def _answer(assigner: Assigner, ask: Ask) -> Response:
     return Json(outcome.json(user, assignment_id), headers=NO_STORE)
 
 
-async def _answers(assigner: Assigner, items: list[Any], peek: bool) -> bytes:
+async def _assign_all(here: Context, peek: bool, body: bytes) -> list[Answer | Refusal]:
+    items = await parse_large_json(body)
+    if not isinstance(items, list):
+        raise Invalid(f"The body must be an array of requests, not {json_kind(items)}.")
+    if len(items) > limits.BATCH:
+        raise TooLarge(f"The batch has {len(items)} requests; the limit is {limits.BATCH}.")
+    here.node.snapshot.check_ready()
+    answers: list[Answer | Refusal] = []
+    for start in range(0, len(items), _SLICE):
+        if start:
+            await asyncio.sleep(0)  # a slice that is all refused waits for nothing
+        some = items[start : start + _SLICE]
+        answers += await here.assigner.assign_many([_ask(item, peek) for item in some])
+    return answers
+
+
+def _rendered(answers: list[Answer | Refusal]) -> bytes:
     return b",".join(
         [
             msgspec.json.encode(error_body(answer))
             if isinstance(answer, Refusal)
             else answer[0].json(*answer[1:])
-            for answer in await assigner.assign_many([_ask(item, peek) for item in items])
+            for answer in answers
         ]
     )
 

@@ -1,6 +1,6 @@
 """What a route has to work with, and who may call it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from fastapi import Depends, Request
@@ -10,6 +10,8 @@ from allocator.service.assign.assigner import Assigner
 from allocator.service.events.ingest import Ingester
 from allocator.service.node import Node
 from allocator.service.tokens import Role, Tokens, bearer
+from allocator.web.api.spool import Room
+from allocator.web.api.turns import Turns
 
 
 @dataclass
@@ -18,6 +20,10 @@ class Context:
     tokens: Tokens
     assigner: Assigner
     ingester: Ingester
+    room: Room
+    event_turns: Turns = field(default_factory=Turns)
+    # Apart, since events wait for Redis and answers must not.
+    batch_turns: Turns = field(default_factory=Turns)
     draining: bool = False
 
 

@@ -1,11 +1,14 @@
 """`/events`."""
 
+from functools import partial
+
 from fastapi import APIRouter, Depends, Request, Response
 
 from allocator.core.errors import Invalid
-from allocator.web.api.bodies import parse_items, read_body
-from allocator.web.api.context import Here, Holder
+from allocator.web.api.bodies import in_turn
+from allocator.web.api.context import Context, Here, Holder
 from allocator.web.api.errors import Json
+from allocator.web.api.parsing import parse_items
 
 router = APIRouter(tags=["events"], dependencies=[Depends(Holder("events"))])
 
@@ -13,9 +16,12 @@ router = APIRouter(tags=["events"], dependencies=[Depends(Holder("events"))])
 @router.post("/events")
 async def post_events(request: Request, here: Here) -> Response:
     """Take one event, an array or NDJSON, plain or gzip. A bad event never fails the rest."""
-    body = await read_body(request)
+    return await in_turn(request, here.event_turns, partial(_ingest, request, here))
+
+
+async def _ingest(request: Request, here: Context, body: bytes) -> Response:
     try:
-        batch = parse_items(body)
+        batch = await parse_items(body)
     except Invalid as invalid:
         if not _is_lenient(request):
             raise

@@ -1,5 +1,6 @@
 """Segment's tracking API, mapped onto the same ingestion as `/events`."""
 
+import asyncio
 import base64
 import re
 from contextlib import suppress
@@ -8,14 +9,15 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from allocator.core import limits
-from allocator.core.errors import Invalid
+from allocator.core.errors import Invalid, TooLarge
 from allocator.core.events import instant
 from allocator.core.ids import json_kind
 from allocator.service import clock
 from allocator.service.tokens import bearer
-from allocator.web.api.bodies import parse_json, read_body
+from allocator.web.api.bodies import in_turn
 from allocator.web.api.context import Context, authorization, context_of
 from allocator.web.api.errors import Json, error_response
+from allocator.web.api.parsing import parse_large_json
 
 router = APIRouter(prefix="/v1", tags=["Segment"])
 
@@ -23,6 +25,7 @@ router = APIRouter(prefix="/v1", tags=["Segment"])
 STRANGERS_BYTES = 1 << 20
 _OTHER_CALLS = ("identify", "page", "screen", "group", "alias")
 _TRANSIT_MS = 2_000
+_BETWEEN_YIELDS = 500
 _DECIMAL = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,20})?")
 
 
@@ -40,20 +43,48 @@ async def segment_batch(request: Request) -> Response:
 
 async def _receive(request: Request, batched: bool) -> Response:
     here, arrived = await context_of(request), clock.now()
+    key = _write_key(authorization(request))
+    key_in_body = not key and "events" not in here.tokens.open
+    if not key_in_body:
+        here.tokens.admit("events", key)
+
+    async def work(body: bytes) -> Response:
+        envelope = await parse_large_json(body)
+        if key_in_body:
+            here.tokens.admit("events", _key_in(envelope))
+        return await _ingest(here, _messages(envelope, batched), _instant(envelope.get("sentAt")), arrived)
+
     try:
-        envelope = await _admitted_body(request, here)
-        messages = envelope.get("batch") if batched else [envelope]
-        if type(messages) is not list:
-            raise Invalid("batch is required, as an array of calls.")
+        limit = STRANGERS_BYTES if key_in_body else limits.BODY_BYTES
+        return await in_turn(request, here.event_turns, work, limit)
     except Invalid as invalid:
         # Of the refusals, only 400 stops every Segment client from retrying.
         return error_response(invalid, status=400)
 
-    tracked = [
-        at for at, one in enumerate(messages) if type(one) is not dict or one.get("type") not in _OTHER_CALLS
-    ]
-    events = [_event(messages[at]) for at in tracked]
-    _correct_clock(events, envelope, arrived)
+
+def _messages(envelope: Any, batched: bool) -> list[Any]:
+    if type(envelope) is not dict:
+        raise Invalid(f"The body must be an object, not {json_kind(envelope)}.")
+    messages = envelope.get("batch") if batched else [envelope]
+    if type(messages) is not list:
+        raise Invalid("batch is required, as an array of calls.")
+    if len(messages) > limits.EVENTS:
+        raise TooLarge(f"The batch has {len(messages)} calls; the limit is {limits.EVENTS}.")
+    return messages
+
+
+async def _ingest(here: Context, messages: list[Any], sent: int | None, arrived: int) -> Response:
+    tracked: list[int] = []
+    events: list[Any] = []
+    for start in range(0, len(messages), _BETWEEN_YIELDS):
+        if start:
+            await asyncio.sleep(0)
+        some = enumerate(messages[start : start + _BETWEEN_YIELDS], start)
+        places = [at for at, one in some if type(one) is not dict or one.get("type") not in _OTHER_CALLS]
+        mapped = [_event(messages[at]) for at in places]
+        _correct_clock(mapped, sent, arrived)
+        tracked += places
+        events += mapped
     receipt = await here.ingester.ingest(events)
     for rejection in receipt["rejected"]:
         rejection["index"] = tracked[rejection["index"]]
@@ -61,18 +92,9 @@ async def _receive(request: Request, batched: bool) -> Response:
     return Json({"success": True, **receipt, "skipped": len(messages) - len(tracked)})
 
 
-async def _admitted_body(request: Request, here: Context) -> dict[str, Any]:
-    key = _write_key(authorization(request))
-    in_body = not key and "events" not in here.tokens.open
-    if not in_body:
-        here.tokens.admit("events", key)
-    envelope = parse_json(await read_body(request, STRANGERS_BYTES if in_body else limits.BODY_BYTES))
-    if in_body:
-        given = envelope.get("writeKey") if type(envelope) is dict else None
-        here.tokens.admit("events", given.encode(errors="replace") if type(given) is str else b"")
-    if type(envelope) is not dict:
-        raise Invalid(f"The body must be an object, not {json_kind(envelope)}.")
-    return envelope
+def _key_in(envelope: Any) -> bytes:
+    given = envelope.get("writeKey") if type(envelope) is dict else None
+    return given.encode(errors="replace") if type(given) is str else b""
 
 
 def _write_key(header: bytes) -> bytes:
@@ -101,9 +123,8 @@ def _event(message: Any) -> Any:
     return message
 
 
-def _correct_clock(events: list[Any], envelope: dict[str, Any], arrived: int) -> None:
+def _correct_clock(events: list[Any], sent: int | None, arrived: int) -> None:
     """As Segment does, take `sentAt` to be now. Else a slow phone dates a purchase before its enrolment."""
-    sent = _instant(envelope.get("sentAt"))
     if sent is None or abs(arrived - sent) <= _TRANSIT_MS:
         return
     for event in events:

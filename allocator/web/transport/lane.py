@@ -16,8 +16,8 @@ from allocator.core.outcome import Outcome
 from allocator.service.assign.assigner import Ask
 from allocator.service.tokens import bearer
 from allocator.web.api import asks, browsers, ofrep
-from allocator.web.api.bodies import parse_json
 from allocator.web.api.context import Context
+from allocator.web.api.parsing import parse_json
 from allocator.web.transport.guard import GuardedProtocol
 
 _FLAG = f"{ofrep.FLAGS}/".encode()
