@@ -1,5 +1,6 @@
 """The Redis that `serve` runs when it is given no other: persistent, and on a Unix socket only."""
 
+import os
 import shutil
 import socket
 import sys
@@ -24,7 +25,8 @@ def command(settings: Settings, data: DataDir) -> list[str]:
     data.redis.mkdir(mode=0o700, exist_ok=True)
     options = {
         "port": "0",
-        "unixsocket": data.socket_path(REDIS_SOCKET),
+        # From `dir`, so that it is short enough however deep the data directory is.
+        "unixsocket": os.path.relpath((data.run / REDIS_SOCKET).resolve(), data.redis.resolve()),
         "unixsocketperm": "600",
         "dir": str(data.redis),
         "logfile": "redis.log",

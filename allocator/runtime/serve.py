@@ -62,7 +62,7 @@ def serve(options: Mapping[str, object], on_ready: Callable[[str, Settings], Non
         ) as backoffice:
             supervisor = Supervisor(_stages(settings, data, lock, listener, backoffice), environment)
             try:
-                _run(supervisor, url, lambda: (on_ready or _welcome)(url, Settings()))
+                _run(supervisor, data, url, lambda: (on_ready or _welcome)(url, Settings()))
             finally:
                 # Else callers would queue for workers that are no longer taking connections.
                 listener.close()
@@ -176,7 +176,7 @@ def _stages(
     ]
 
 
-def _run(supervisor: Supervisor, url: str, on_ready: Callable[[], None]) -> None:
+def _run(supervisor: Supervisor, data: DataDir, url: str, on_ready: Callable[[], None]) -> None:
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:
@@ -184,6 +184,9 @@ def _run(supervisor: Supervisor, url: str, on_ready: Callable[[], None]) -> None
     threading.Thread(target=_when_ready, args=(url, on_ready), daemon=True).start()
     while not stop.is_set():
         supervisor.tend()
+        # On a system without /proc, a deep directory's sockets are behind a link that may be cleaned away.
+        with suppress(OSError):
+            data.socket_path(BACKOFFICE_SOCKET)
         time.sleep(0.2)
 
 

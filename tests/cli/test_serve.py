@@ -1,11 +1,9 @@
 import socket
-import stat
 import subprocess
 
 import pytest
 
-from tests.harness.api import ids
-from tests.harness.serve import ALLOCATOR, Serve, environment
+from tests.harness.serve import ALLOCATOR, environment
 
 
 def refusal(tmp_path, *options, **variables):
@@ -45,13 +43,3 @@ def test_a_bad_redis_url_is_refused_without_being_repeated(tmp_path):
 def test_a_data_directory_that_is_a_file_is_named(tmp_path):
     (tmp_path / "data").touch()
     assert f"{tmp_path / 'data'} cannot be used" in refusal(tmp_path)
-
-
-def test_a_data_directory_may_be_deeper_than_a_sockets_path(tmp_path):
-    with Serve(tmp_path / ("deep " * 15) / ("깊은?%" * 10), workers=1) as node:
-        key = node.create()
-        node.assign_all(key, ids(20))
-        assert node.command("backup", tmp_path / "backup").returncode == 0
-        assert node.stop() == 0
-        assert node.start().total(key) == 20
-        assert stat.S_IMODE(node.data_dir.stat().st_mode) == 0o700

@@ -1,6 +1,5 @@
 """A node's data directory, and the small files in it that let it serve while Redis is down."""
 
-import hashlib
 import logging
 import os
 import secrets
@@ -12,6 +11,7 @@ from urllib.parse import quote
 
 import msgspec
 
+from allocator.store.disk import stand_ins
 from allocator.store.formats import newer_format, upgraded_id
 
 if TYPE_CHECKING:
@@ -40,20 +40,13 @@ class DataDir:
             write_whole(self.root / "node-id", secrets.token_hex(6).encode())
 
     def socket_path(self, name: str) -> str:
-        """A Unix socket in `run`. A path may have about 100 bytes, so a deep one goes through a link."""
-        folder = self.run.resolve()
-        if len(os.fsencode(folder / name)) < 100:
-            return str(folder / name)
-        link = stand_in(folder, Path("/tmp"))
-        with suppress(FileExistsError):
-            link.symlink_to(folder)
-        return str(link / name)
+        """A Unix socket in `run`, as this process can reach it."""
+        return stand_ins.socket_path(self.root, f"{self.run.name}/{name}")
 
     @property
     def cache(self) -> Path:
-        """The counter's database, which the log can fill again. DuckDB takes a `?` to end a path."""
-        folder = self.root.resolve() / "cache"
-        return stand_in(folder, Path("/tmp")) if "?" in str(folder) else folder
+        """The counter's database, which the log can fill again."""
+        return stand_ins.database_folder(self.root / "cache")
 
     def private_redis_url(self) -> str:
         return f"unix://{quote(self.socket_path(REDIS_SOCKET))}"
@@ -126,15 +119,6 @@ class DataDir:
 
     def unpause(self, generation: str) -> None:
         (self._pauses / generation).unlink(missing_ok=True)
-
-
-def stand_in(path: Path, public: Path) -> Path:
-    """A name for `path`, in a folder under `public` that no other user can write to."""
-    folder = public / f"allocator-{os.getuid()}"
-    folder.mkdir(mode=0o700, exist_ok=True)
-    if folder.lstat().st_uid != os.getuid():
-        raise PermissionError(f"{folder} belongs to another user")
-    return folder / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:16]
 
 
 def write_whole(path: Path, data: bytes) -> None:

@@ -14,16 +14,16 @@ import zlib
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 import msgspec
 
-from allocator.store.disk.datadir import stand_in
+from allocator.store.disk.stand_ins import stand_in
 
 HEADER = b"allocator journal 2\n"
 FRAME_HEAD = struct.Struct("<II")
 ANSWERS_SUFFIX, EVENTS_SUFFIX = ".journal", ".events"
+SHARED_MEMORY = Path("/dev/shm")
 
 _SEGMENT_BYTES = 16 << 20
 _HELD_BYTES = 32 << 20
@@ -56,11 +56,10 @@ def journal_bytes(folder: Path) -> int:
     return total
 
 
-@cache
 def spill_folder(folder: Path) -> Path | None:
     """Where segments go while the disk takes none: shared memory, if any, for it outlives a process."""
     with suppress(OSError):
-        return stand_in(folder, Path("/dev/shm"))
+        return stand_in(folder, SHARED_MEMORY)
     return None
 
 
@@ -108,7 +107,7 @@ class Journal:
         self._waiting: deque[tuple[bytes, int]] = deque()
         self._waiting_bytes = 0
         self._retry_at = 0.0
-        self._spill: Path | None = None  # set while it is in use
+        self._spilling = False
         self._disk_again_at = 0.0
         self._encode = msgspec.msgpack.Encoder().encode
 
@@ -122,8 +121,8 @@ class Journal:
     def retry(self) -> None:
         if time.monotonic() < self._retry_at:
             return
-        if self._spill and time.monotonic() > self._disk_again_at:
-            self._spill = None
+        if self._spilling and time.monotonic() > self._disk_again_at:
+            self._spilling = False
             self._seal()
         while self._waiting and self._write(self._waiting[0][0]):
             data, answers = self._waiting.popleft()
@@ -149,7 +148,7 @@ class Journal:
 
     def _write(self, data: bytes) -> bool:
         try:
-            if self._file is None or self._size >= self._segment_bytes:
+            if self._file is None or self._size >= self._segment_bytes or self._was_cleaned(self._file):
                 self._file = self._open()
             if os.write(self._file, data) != len(data):
                 os.ftruncate(self._file, self._size)
@@ -161,23 +160,27 @@ class Journal:
         self._size += len(data)
         return True
 
+    def _was_cleaned(self, file: int) -> bool:
+        """systemd empties a user's shared memory when that user logs out."""
+        return self._spilling and os.fstat(file).st_nlink == 0
+
     def _write_elsewhere(self, data: bytes, error: OSError) -> bool:
         now = time.monotonic()
-        if not self._spill and not isinstance(error, _AtLimit) and (spill := spill_folder(self._folder)):
+        if not self._spilling and not isinstance(error, _AtLimit) and (spill := spill_folder(self._folder)):
             if not self._waiting and now > self._disk_again_at + _SPILL_SECONDS:
                 _log.error("The journal cannot be written (%s): using %s meanwhile.", error, spill)
-            self._spill, self._disk_again_at = spill, now + _SPILL_SECONDS
+            self._spilling, self._disk_again_at = True, now + _SPILL_SECONDS
             return self._write(data)
         if not self._waiting:
             _log.error("The journal cannot be written (%s): holding answers in memory.", error)
-        self._spill, self._retry_at = None, now + _RETRY_SECONDS
+        self._spilling, self._retry_at = False, now + _RETRY_SECONDS
         return False
 
     def _open(self) -> int:
         self._seal()
-        folder = self._spill or self._folder
-        limit = min(_SPILL_BYTES, self._limit) if self._spill else self._limit
-        self._segment_bytes = segment_bytes(limit // 4 if self._spill else limit)
+        folder = stand_in(self._folder, SHARED_MEMORY) if self._spilling else self._folder
+        limit = min(_SPILL_BYTES, self._limit) if self._spilling else self._limit
+        self._segment_bytes = segment_bytes(limit // 4 if self._spilling else limit)
         file = open_segment(folder / f"{self.writer}-{self._segments + 1:08d}{ANSWERS_SUFFIX}", limit)
         self._segments += 1
         self._size = len(HEADER)
