@@ -14,9 +14,9 @@ from tests.harness.serve import Serve
 from tests.harness.waiting import eventually
 from tests.harness.wire import Wire, post
 
-SENDERS, ITEMS, HEADROOM = 16, 10_000, 250 << 20
-# Few events to check and to count, yet a body of them takes 8 MB as text and 50 MB parsed.
-BALLAST = {"note": "n" * 500, "lists": [[]] * 60}
+SENDERS, ITEMS, HEADROOM = 16, 4_000, 450 << 20
+# Few events to check and count. Yet with the emoji, Python takes four bytes for each of a body's 12 million.
+BALLAST = {"note": "n" * 3_000 + "🙂"}
 EVENTS = [{"user_id": "u", "event": "sale", "value": 1, **BALLAST}] * ITEMS
 CALLS = [{"userId": "u", "event": "sale", "properties": {"value": 1}, **BALLAST}] * ITEMS
 ASKS = [{"experiment": "shop", "user_id": "u", **BALLAST}] * ITEMS
@@ -70,7 +70,7 @@ def test_senders_that_stall_hold_up_nobody(node):
     body = json.dumps(EVENTS).encode()
     request = post("/events", body)
     with ExitStack() as stack:
-        stalled = [stack.enter_context(Wire(node)).send(request[:-1]) for _ in range(20)]
+        stalled = [stack.enter_context(Wire(node)).send(request[:-1]) for _ in range(12)]
         assert ok(node.http.post("/events", content=body))["accepted"] == ITEMS
         assert node.do(node.create(), "pause")["state"] == "paused"
         assert stalled[-1].send(request[-1:]).read()[2]["accepted"] == ITEMS

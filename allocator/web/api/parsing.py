@@ -11,7 +11,8 @@ from allocator.core.errors import Invalid, TooLarge
 from allocator.web.api import pieces
 
 _AT_ONCE = 256 << 10  # characters: two milliseconds
-_OPENS_ARRAY, _HAS_OBJECT_LINE = re.compile(r"\s*\[").match, re.compile(r"\n[ \t]*\{").search
+_OPENS_ARRAY, _OPENS_OBJECT = re.compile(r"\s*\[").match, re.compile(r"\s*\{").match
+_HAS_OBJECT_LINE = re.compile(r"\n[ \t]*\{").search
 
 
 def parse_json(body: bytes) -> Any:
@@ -29,7 +30,7 @@ async def parse_items(body: bytes) -> list[Any]:
     whole = await _parsed(text, "The body")
     if not isinstance(whole, Invalid):
         return whole if isinstance(whole, list) else [whole]
-    if _HAS_OBJECT_LINE("\n" + text):
+    if _OPENS_OBJECT(text) or _HAS_OBJECT_LINE(text):
         lines = await _parsed_lines(text)
         broken_array = _OPENS_ARRAY(text) and isinstance(lines[0], Invalid)
         if not broken_array:
