@@ -6,15 +6,18 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from secrets import randbits
 from time import perf_counter
+from typing import NamedTuple
 
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
+from allocator.core.experiment import Experiment
 from allocator.core.ids import Ticket
 from allocator.core.outcome import Entry, Outcome
 from allocator.service import clock
 from allocator.service.node import Node
 from allocator.store.disk.journal import Frame, Journal
+from allocator.store.disk.meters import Series
 
 # Takes the outcome, the user's id, and the assignment id, which a peek lacks. It must not raise.
 Reply = Callable[[Outcome, str, str | None], None]
@@ -22,6 +25,20 @@ Reply = Callable[[Outcome, str, str | None], None]
 LATENCY_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, float("inf"))
 _LATENCY_SERIES = [("assign_bucket", str(edge)) for edge in LATENCY_BUCKETS]
 _MOST_PER_FRAME = 2_000
+_SERVED = "assignments"
+
+
+class Served(NamedTuple):
+    """What a meter counts answers by. The generation tells an experiment from a deleted one of its key."""
+
+    generation: str
+    experiment: str
+    variant: str
+    reason: str
+
+    @classmethod
+    def of(cls, series: Series) -> "Served | None":
+        return cls(*series[1:]) if series[0] == _SERVED else None
 
 
 class Recorder:
@@ -30,6 +47,8 @@ class Recorder:
     def __init__(self, node: Node) -> None:
         self._journal = Journal(node.data.journal, node.settings.journal_limit)
         self._meter = node.meter
+        self._snapshot = node.snapshot
+        self._metered: frozenset[str] = frozenset()  # generations
         self._call_soon = asyncio.get_running_loop().call_soon
         self._waiting: list[tuple[Outcome, str, bytes, Reply]] = []
         self._since = 0.0
@@ -77,12 +96,28 @@ class Recorder:
 
     def _tick(self) -> None:
         self._journal.retry()
+        self._forget_deleted()
         for record, count in self._served.items():
             entry = msgspec.msgpack.decode(record, type=Entry)
-            self._meter.count("assignments", entry.experiment, entry.variant, entry.reason, by=count)
+            if entry.generation in self._metered:
+                served = Served(entry.generation, entry.experiment, entry.variant, entry.reason)
+                self._meter.count(_SERVED, *served, by=count)
         self._served.clear()
         self._meter.counters["unlogged_answers",] = self._journal.lost
         self._meter.gauges["journal_held_answers",] = self._journal.held
+
+    def _forget_deleted(self) -> None:
+        before, self._metered = self._metered, self._snapshot.view(generations)
+        if before is self._metered or before <= self._metered:
+            return
+        for series in list(self._meter.counters):
+            served = Served.of(series)
+            if served and served.generation not in self._metered:
+                del self._meter.counters[series]
+
+
+def generations(experiments: list[Experiment]) -> frozenset[str]:
+    return frozenset(experiment.generation for experiment in experiments)
 
 
 def _ticket(outcome: Outcome, now: int) -> str:

@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from allocator.service.assign.recorder import LATENCY_BUCKETS
+from allocator.service.assign.recorder import LATENCY_BUCKETS, Served, generations
 from allocator.service.control.documents import ALARMS
 from allocator.service.control.status import EVENT_OUTCOMES, Status, status
 from allocator.service.node import Node
@@ -35,9 +35,21 @@ class _Scrape(Collector):
         self._status = found
 
     def collect(self) -> Iterator[Metric]:
-        yield from _counted(read_meters(self._node.data.run))
+        reading = read_meters(self._node.data.run)
+        yield _counter(
+            "assignments", "Answers given.", self._answers(reading), "experiment", "variant", "reason"
+        )
+        yield from _counted(reading)
         yield from _store(self._status, self._node.settings)
         yield from self._experiments()
+
+    def _answers(self, reading: Reading) -> Samples:
+        """A dead worker's meter still has the experiments that were deleted since."""
+        existing = self._node.snapshot.view(generations)
+        for series, count in reading.counters.items():
+            served = Served.of(series)
+            if served and served.generation in existing:
+                yield (served.experiment, served.variant, served.reason), count
 
     def _experiments(self) -> Iterator[Metric]:
         snapshot = self._node.snapshot
@@ -64,9 +76,7 @@ class _Scrape(Collector):
 
 def _counted(reading: Reading) -> Iterator[Metric]:
     counters, gauges = reading.counters, reading.gauges
-    answers = ((series[1:], count) for series, count in counters.items() if series[0] == "assignments")
     events = (((outcome,), counters.get(("events", outcome), 0)) for outcome in EVENT_OUTCOMES)
-    yield _counter("assignments", "Answers given.", answers, "experiment", "variant", "reason")
     yield _counter("events", "Events, by what became of them.", events, "outcome")
     for name, text in (
         ("unlogged_answers", "Answers that a full journal or disk kept out of the log."),
