@@ -3,11 +3,13 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from redis.asyncio.connection import AbstractConnection, Connection
 from redis.exceptions import NoScriptError, ReadOnlyError, RedisError, ResponseError
 
+from allocator.store.redis.keys import PREFIXES
 from allocator.store.redis.scripts import Script
 
 Argument = bytes | str | int | float
@@ -16,7 +18,8 @@ _IDLE_CONNECTIONS = 24
 _ALL = 1_000  # more replicas than there are, so that WAIT counts each one that answers in time
 _REPLICA_WAIT_MS = 500
 _REPLICA_SEARCH_MS = 50
-_REPLICA_MISSED_SECONDS = 15.0
+# A silence costs at most 15 s, and a process that is not writing can take the other three to notice it.
+_REPLICA_MISSED_SECONDS = 12.0
 
 
 class Unreplicated(RedisError):
@@ -40,6 +43,7 @@ class Server:
         # This also checks the options. TLS connections share certificates for as long as one of them exists,
         # and reading those again for each attempt during an outage would hold up every answer.
         self._last_closed: AbstractConnection = self._connection_class(**self._options)
+        self.prefix = PREFIXES[0]  # of some keys that this server holds
         self._tells = True
         self._replicas: int | None = None
         self._missed_since = 0.0
@@ -77,7 +81,7 @@ class Server:
         """Notice replicas that have come or gone, so that no write has to."""
         connection = await self._connection()
         try:
-            self._heard_from(await _wait(connection, _ALL, _REPLICA_WAIT_MS))
+            await self._call_roll(connection, _REPLICA_WAIT_MS)
         finally:
             await self._release(connection)
 
@@ -100,20 +104,34 @@ class Server:
     async def _await_replicas(self, connection: AbstractConnection) -> None:
         """Every replica must have the write: one that has gone silent may be the next primary."""
         if self._replicas is None:
-            replicas = await _wait(connection, _ALL, _REPLICA_SEARCH_MS)
-        else:
-            replicas = await _wait(connection, self._replicas, _REPLICA_WAIT_MS)
-        if not self._heard_from(replicas):
+            await self._call_roll(connection, _REPLICA_SEARCH_MS)
+            return
+        expected, asked_at = self._replicas, time.monotonic()
+        replicas = await _wait(connection, expected, _REPLICA_WAIT_MS)
+        if replicas >= expected:
+            return  # which is no sign of life, for the script may have written nothing
+        self._note_count(replicas, asked_at)
+        if replicas < self._replicas:
             raise Unreplicated("a replica did not confirm the write")
 
-    def _heard_from(self, replicas: int) -> bool:
-        """Whether that is all of them. One that stays away for longer than a failover takes is given up."""
+    async def _call_roll(self, connection: AbstractConnection, milliseconds: int) -> None:
+        """WAIT counts the replicas that have this connection's last write, however long ago that was and
+        however long they have been silent since. So where there are any, it needs a new write."""
+        asked_at = time.monotonic()
+        replicas = await _wait(connection, 1, milliseconds)
+        if replicas:
+            with suppress(ResponseError):
+                await _ask(connection, ("SET", f"{self.prefix}probe", 1))
+            replicas = await _wait(connection, _ALL, milliseconds)
+        self._note_count(replicas, asked_at)
+
+    def _note_count(self, replicas: int, asked_at: float) -> None:
+        """One that stays away for longer than a failover takes is given up."""
         if replicas < (self._replicas or 0):
-            self._missed_since = self._missed_since or time.monotonic()
+            self._missed_since = self._missed_since or asked_at
             if time.monotonic() - self._missed_since < _REPLICA_MISSED_SECONDS:
-                return False
+                return
         self._replicas, self._missed_since = replicas, 0.0
-        return True
 
     async def _connection(self) -> AbstractConnection:
         while self._idle:

@@ -114,6 +114,8 @@ class Topology:
         ]
         if len(owners) != len(_SLOTS):
             raise ConnectionError("the Cluster does not cover every slot")
+        for prefix, owner in zip(PREFIXES, owners, strict=True):
+            owner.prefix = prefix
         # Nodes are asked in turn, since one that is cut off from the rest goes on giving its old answer.
         known = [self._server(*node[:2]) for _, _, *nodes in ranges for node in nodes] + self._seeds
         self._guides = list(dict.fromkeys([guide for guide in self._guides if guide in known] + known))
