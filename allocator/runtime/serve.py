@@ -1,5 +1,6 @@
 """`allocator serve`: one node's workers, back office, drainer, counter, updater and, if need be, Redis."""
 
+import asyncio
 import http.client
 import ipaddress
 import os
@@ -39,7 +40,9 @@ def serve(options: Mapping[str, object], on_ready: Callable[[str, Settings], Non
     """Run until SIGTERM or Ctrl-C. `options` override the variables of the same names."""
     settings = settings_from(options)
     Tokens(settings)
-    if not settings.redis_url:
+    if settings.redis_url:
+        _check_shared_redis(settings.redis_url.get_secret_value())
+    else:
         private_redis.program()
     family, address = _address(settings)
     data = DataDir(settings.data_dir.expanduser().resolve())
@@ -86,6 +89,18 @@ def settings_from(options: Mapping[str, object]) -> Settings:
 
         Topology(settings.redis_url.get_secret_value())
     return settings
+
+
+def _check_shared_redis(url: str) -> None:
+    from allocator.store.redis.topology import Topology
+
+    topology = Topology(url)
+    # `asyncio.run` would also wait for a name server that hangs.
+    with closing(asyncio.new_event_loop()) as loop:
+        try:
+            loop.run_until_complete(topology.refuse_if_too_old())
+        finally:
+            loop.run_until_complete(topology.close())
 
 
 def _empty(folder: Path) -> None:

@@ -9,11 +9,13 @@ from typing import Any
 from redis.asyncio.connection import AbstractConnection, Connection
 from redis.exceptions import NoScriptError, ReadOnlyError, RedisError, ResponseError
 
+from allocator.store.redis import versions
 from allocator.store.redis.keys import PREFIXES
 from allocator.store.redis.scripts import Script
 
 Argument = bytes | str | int | float
 
+_DEFAULT_ADDRESS = {"host": "localhost", "port": 6379}
 _IDLE_CONNECTIONS = 24
 _ALL = 1_000  # more replicas than there are, so that WAIT counts each one that answers in time
 _REPLICA_WAIT_MS = 500
@@ -26,8 +28,13 @@ class Unreplicated(RedisError):
     """The write reached a primary whose replica has just gone silent, as in a failover."""
 
 
+class TooOld(RedisError):
+    """It would take most commands, and then fail halfway through a script."""
+
+
 class Server:
-    def __init__(self, options: dict[str, Any]) -> None:
+    def __init__(self, options: dict[str, Any], holds_data: bool = True) -> None:
+        self._holds_data = holds_data  # a Sentinel does not, and may be of any version
         # A URL's own options could change the shape of replies, or cut a blocking read short.
         self._options: dict[str, Any] = {
             **options,
@@ -143,14 +150,36 @@ class Server:
                 pass
             await connection.disconnect(nowait=True)
         fresh: AbstractConnection = self._connection_class(**self._options)
+        if self._holds_data:
+            try:
+                # On each connection, since another server may have come to this address.
+                await self._check_version(fresh)
+            except BaseException:
+                await self._discard(fresh)
+                raise
         return fresh
+
+    async def _check_version(self, connection: AbstractConnection) -> None:
+        place = self._options.get("path") or "{host}:{port}".format_map(_DEFAULT_ADDRESS | self._options)
+        try:
+            hello = await _ask(connection, ("HELLO", 2))
+        except ResponseError as error:
+            if str(error).startswith("unknown command"):
+                raise TooOld(f"{place} is older than Redis 6.0, and {versions.NEEDED}") from error
+            raise
+        version = hello[hello.index(b"version") + 1].decode()
+        if versions.is_too_old(version):
+            raise TooOld(f"{place} is Redis {version}, and {versions.NEEDED}")
 
     async def _release(self, connection: AbstractConnection) -> None:
         if connection.is_connected and len(self._idle) < _IDLE_CONNECTIONS:
             self._idle.append(connection)
         else:
-            self._last_closed = connection
-            await connection.disconnect(nowait=True)
+            await self._discard(connection)
+
+    async def _discard(self, connection: AbstractConnection) -> None:
+        self._last_closed = connection
+        await connection.disconnect(nowait=True)
 
 
 async def _wait(connection: AbstractConnection, replicas: int, milliseconds: int) -> int:

@@ -1,6 +1,7 @@
 """Which server holds each shard: a lone Redis, a Sentinel's primary, or the nodes of a Cluster."""
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 from operator import is_, is_not
 from typing import Any
@@ -10,14 +11,15 @@ from redis.asyncio.connection import parse_url
 from redis.crc import key_slot
 from redis.exceptions import ConnectionError, RedisError
 
-from allocator.core.errors import Invalid
+from allocator.core.errors import Invalid, Refusal
 from allocator.store.redis.keys import PREFIXES
-from allocator.store.redis.server import Server
+from allocator.store.redis.server import Server, TooOld
 
 Address = tuple[str, int]
 
 _SLOTS = [key_slot(prefix.encode()) for prefix in PREFIXES]
 _ASK_SECONDS = 0.5
+_CHECK_SECONDS = 1.0
 
 
 class Topology:
@@ -65,7 +67,10 @@ class Topology:
             own = {name: self._options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
             port = 26379
         return [
-            Server({**self._options, **own, "host": address.hostname, "port": address.port or port, "db": 0})
+            Server(
+                {**self._options, **own, "host": address.hostname, "port": address.port or port, "db": 0},
+                holds_data=not self._service,
+            )
             for address in addresses
         ]
 
@@ -86,6 +91,16 @@ class Topology:
             self._owners = owners
             return owners
         raise failure
+
+    async def refuse_if_too_old(self) -> None:
+        """One that does not answer soon passes, for a node must start during an outage too."""
+        with suppress(RedisError, OSError):
+            try:
+                async with asyncio.timeout(_CHECK_SECONDS):
+                    for server in set(await self.discover()):
+                        await server.call("HELLO", 2)
+            except TooOld as error:
+                raise Refusal(f"{error}: upgrade it, or give another --redis-url.") from None
 
     async def close(self) -> None:
         for server in (*self._seeds, *self._servers.values()):
