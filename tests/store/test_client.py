@@ -9,6 +9,7 @@ from allocator.store.redis import identity, keys
 from allocator.store.redis.client import Client
 from allocator.store.redis.presence import Presence
 from allocator.store.redis.scripts import Script
+from allocator.store.redis.server import MOST_WORDS
 from tests.harness.redis import RedisServer, free_port
 from tests.harness.topologies import Cluster, has_replicas
 from tests.harness.waiting import eventually
@@ -47,6 +48,19 @@ def test_options_in_the_url_cannot_change_the_shape_of_replies(tmp_path):
         url = f"{redis.url}/3?protocol=3&decode_responses=true&socket_timeout=0.001"
         reply = with_client(url, lambda client: client.atomically(("HSET", "h", "a", 1), ("HGETALL", "h")))
         assert reply == [1, [b"a", b"1"]] and list(redis.client.info("keyspace")) == ["db3"]
+
+
+def test_a_command_that_some_redis_would_refuse_as_too_long_is_sent_to_none(tmp_path):
+    async def push(client):
+        assert await client.call("RPUSH", "list", *range(MOST_WORDS - 2)) == MOST_WORDS - 2
+        with pytest.raises(ValueError, match="the limit is 3999"):
+            await client.call("RPUSH", "list", *range(MOST_WORDS - 1))
+        with pytest.raises(ValueError, match="the limit is 3999"):
+            await client.atomically(*[("RPUSH", "list", 1)] * 1_000)
+        return await client.call("LLEN", "list")
+
+    with RedisServer(tmp_path) as redis:
+        assert with_client(redis.url, push) == MOST_WORDS - 2
 
 
 def test_a_cluster_is_found_through_any_named_node_that_lives(tmp_path):

@@ -15,6 +15,8 @@ from allocator.store.redis.scripts import Script
 
 Argument = bytes | str | int | float
 
+MOST_WORDS = 3_999  # in a command, its name included: ElastiCache Serverless takes no more
+
 _DEFAULT_ADDRESS = {"host": "localhost", "port": 6379}
 _IDLE_CONNECTIONS = 24
 _ALL = 1_000  # more replicas than there are, so that WAIT counts each one that answers in time
@@ -193,6 +195,9 @@ async def _wait(connection: AbstractConnection, replicas: int, milliseconds: int
 
 
 async def _ask(connection: AbstractConnection, command: Sequence[Argument]) -> Any:
+    if len(command) > MOST_WORDS:
+        # The caller's mistake, and no outage: raised on any Redis, so that tests find it.
+        raise ValueError(f"{command[0]!r} has {len(command)} words, and the limit is {MOST_WORDS}.")
     try:
         await connection.send_packed_command(connection.pack_command(*command), check_health=False)
         return await connection.read_response()
