@@ -1,5 +1,6 @@
 """`allocator serve`: one node's workers, back office, drainer, counter, updater and, if need be, Redis."""
 
+import asyncio
 import http.client
 import ipaddress
 import os
@@ -39,7 +40,9 @@ def serve(options: Mapping[str, object], on_ready: Callable[[str, Settings], Non
     """Run until SIGTERM or Ctrl-C. `options` override the variables of the same names."""
     settings = settings_from(options)
     Tokens(settings)
-    if not settings.redis_url:
+    if settings.redis_url:
+        _check_shared_redis(settings.redis_url.get_secret_value())
+    else:
         private_redis.program()
     family, address = _address(settings)
     data = DataDir(settings.data_dir.expanduser().resolve())
@@ -62,7 +65,7 @@ def serve(options: Mapping[str, object], on_ready: Callable[[str, Settings], Non
         ) as backoffice:
             supervisor = Supervisor(_stages(settings, data, lock, listener, backoffice), environment)
             try:
-                _run(supervisor, url, lambda: (on_ready or _welcome)(url, Settings()))
+                _run(supervisor, data, url, lambda: (on_ready or _welcome)(url, Settings()))
             finally:
                 # Else callers would queue for workers that are no longer taking connections.
                 listener.close()
@@ -86,6 +89,18 @@ def settings_from(options: Mapping[str, object]) -> Settings:
 
         Topology(settings.redis_url.get_secret_value())
     return settings
+
+
+def _check_shared_redis(url: str) -> None:
+    from allocator.store.redis.topology import Topology
+
+    topology = Topology(url)
+    # `asyncio.run` would also wait for a name server that hangs.
+    with closing(asyncio.new_event_loop()) as loop:
+        try:
+            loop.run_until_complete(topology.refuse_if_too_old())
+        finally:
+            loop.run_until_complete(topology.close())
 
 
 def _empty(folder: Path) -> None:
@@ -176,7 +191,7 @@ def _stages(
     ]
 
 
-def _run(supervisor: Supervisor, url: str, on_ready: Callable[[], None]) -> None:
+def _run(supervisor: Supervisor, data: DataDir, url: str, on_ready: Callable[[], None]) -> None:
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:
@@ -184,6 +199,9 @@ def _run(supervisor: Supervisor, url: str, on_ready: Callable[[], None]) -> None
     threading.Thread(target=_when_ready, args=(url, on_ready), daemon=True).start()
     while not stop.is_set():
         supervisor.tend()
+        # On a system without /proc, a deep directory's sockets are behind a link that may be cleaned away.
+        with suppress(OSError):
+            data.socket_path(BACKOFFICE_SOCKET)
         time.sleep(0.2)
 
 

@@ -3,28 +3,40 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from redis.asyncio.connection import AbstractConnection, Connection
 from redis.exceptions import NoScriptError, ReadOnlyError, RedisError, ResponseError
 
+from allocator.store.redis import versions
+from allocator.store.redis.keys import PREFIXES
 from allocator.store.redis.scripts import Script
 
 Argument = bytes | str | int | float
 
+MOST_WORDS = 3_999  # in a command, its name included: ElastiCache Serverless takes no more
+
+_DEFAULT_ADDRESS = {"host": "localhost", "port": 6379}
 _IDLE_CONNECTIONS = 24
 _ALL = 1_000  # more replicas than there are, so that WAIT counts each one that answers in time
 _REPLICA_WAIT_MS = 500
 _REPLICA_SEARCH_MS = 50
-_REPLICA_MISSED_SECONDS = 15.0
+# A silence costs at most 15 s, and a process that is not writing can take the other three to notice it.
+_REPLICA_MISSED_SECONDS = 12.0
 
 
 class Unreplicated(RedisError):
     """The write reached a primary whose replica has just gone silent, as in a failover."""
 
 
+class TooOld(RedisError):
+    """It would take most commands, and then fail halfway through a script."""
+
+
 class Server:
-    def __init__(self, options: dict[str, Any]) -> None:
+    def __init__(self, options: dict[str, Any], holds_data: bool = True) -> None:
+        self._holds_data = holds_data  # a Sentinel does not, and may be of any version
         # A URL's own options could change the shape of replies, or cut a blocking read short.
         self._options: dict[str, Any] = {
             **options,
@@ -40,6 +52,7 @@ class Server:
         # This also checks the options. TLS connections share certificates for as long as one of them exists,
         # and reading those again for each attempt during an outage would hold up every answer.
         self._last_closed: AbstractConnection = self._connection_class(**self._options)
+        self.prefix = PREFIXES[0]  # of some keys that this server holds
         self._tells = True
         self._replicas: int | None = None
         self._missed_since = 0.0
@@ -77,7 +90,7 @@ class Server:
         """Notice replicas that have come or gone, so that no write has to."""
         connection = await self._connection()
         try:
-            self._heard_from(await _wait(connection, _ALL, _REPLICA_WAIT_MS))
+            await self._call_roll(connection, _REPLICA_WAIT_MS)
         finally:
             await self._release(connection)
 
@@ -100,20 +113,34 @@ class Server:
     async def _await_replicas(self, connection: AbstractConnection) -> None:
         """Every replica must have the write: one that has gone silent may be the next primary."""
         if self._replicas is None:
-            replicas = await _wait(connection, _ALL, _REPLICA_SEARCH_MS)
-        else:
-            replicas = await _wait(connection, self._replicas, _REPLICA_WAIT_MS)
-        if not self._heard_from(replicas):
+            await self._call_roll(connection, _REPLICA_SEARCH_MS)
+            return
+        expected, asked_at = self._replicas, time.monotonic()
+        replicas = await _wait(connection, expected, _REPLICA_WAIT_MS)
+        if replicas >= expected:
+            return  # which is no sign of life, for the script may have written nothing
+        self._note_count(replicas, asked_at)
+        if replicas < self._replicas:
             raise Unreplicated("a replica did not confirm the write")
 
-    def _heard_from(self, replicas: int) -> bool:
-        """Whether that is all of them. One that stays away for longer than a failover takes is given up."""
+    async def _call_roll(self, connection: AbstractConnection, milliseconds: int) -> None:
+        """WAIT counts the replicas that have this connection's last write, however long ago that was and
+        however long they have been silent since. So where there are any, it needs a new write."""
+        asked_at = time.monotonic()
+        replicas = await _wait(connection, 1, milliseconds)
+        if replicas:
+            with suppress(ResponseError):
+                await _ask(connection, ("SET", f"{self.prefix}probe", 1))
+            replicas = await _wait(connection, _ALL, milliseconds)
+        self._note_count(replicas, asked_at)
+
+    def _note_count(self, replicas: int, asked_at: float) -> None:
+        """One that stays away for longer than a failover takes is given up."""
         if replicas < (self._replicas or 0):
-            self._missed_since = self._missed_since or time.monotonic()
+            self._missed_since = self._missed_since or asked_at
             if time.monotonic() - self._missed_since < _REPLICA_MISSED_SECONDS:
-                return False
+                return
         self._replicas, self._missed_since = replicas, 0.0
-        return True
 
     async def _connection(self) -> AbstractConnection:
         while self._idle:
@@ -125,14 +152,36 @@ class Server:
                 pass
             await connection.disconnect(nowait=True)
         fresh: AbstractConnection = self._connection_class(**self._options)
+        if self._holds_data:
+            try:
+                # On each connection, since another server may have come to this address.
+                await self._check_version(fresh)
+            except BaseException:
+                await self._discard(fresh)
+                raise
         return fresh
+
+    async def _check_version(self, connection: AbstractConnection) -> None:
+        place = self._options.get("path") or "{host}:{port}".format_map(_DEFAULT_ADDRESS | self._options)
+        try:
+            hello = await _ask(connection, ("HELLO", 2))
+        except ResponseError as error:
+            if str(error).startswith("unknown command"):
+                raise TooOld(f"{place} is older than Redis 6.0, and {versions.NEEDED}") from error
+            raise
+        version = hello[hello.index(b"version") + 1].decode()
+        if versions.is_too_old(version):
+            raise TooOld(f"{place} is Redis {version}, and {versions.NEEDED}")
 
     async def _release(self, connection: AbstractConnection) -> None:
         if connection.is_connected and len(self._idle) < _IDLE_CONNECTIONS:
             self._idle.append(connection)
         else:
-            self._last_closed = connection
-            await connection.disconnect(nowait=True)
+            await self._discard(connection)
+
+    async def _discard(self, connection: AbstractConnection) -> None:
+        self._last_closed = connection
+        await connection.disconnect(nowait=True)
 
 
 async def _wait(connection: AbstractConnection, replicas: int, milliseconds: int) -> int:
@@ -146,6 +195,9 @@ async def _wait(connection: AbstractConnection, replicas: int, milliseconds: int
 
 
 async def _ask(connection: AbstractConnection, command: Sequence[Argument]) -> Any:
+    if len(command) > MOST_WORDS:
+        # The caller's mistake, and no outage: raised on any Redis, so that tests find it.
+        raise ValueError(f"{command[0]!r} has {len(command)} words, and the limit is {MOST_WORDS}.")
     try:
         await connection.send_packed_command(connection.pack_command(*command), check_health=False)
         return await connection.read_response()
