@@ -1,11 +1,10 @@
 #!/bin/sh
 # Gets a Redis of 7.0 or later, or a Valkey, unless PATH has one. It tries the system's packages, then
-# Homebrew, then conda-forge, and last builds Valkey. Those two go in FOLDER, whose bin must be on PATH.
+# Homebrew, and then conda-forge, into FOLDER, whose bin must be on PATH.
 # Usage: redis.sh FOLDER
 set -eu
 folder=$1
 oldest_major=7
-valkey_tag=7.2.7 valkey_commit=357191acb9a07876d39f98f951843de482586398
 
 has() { command -v "$1" >/dev/null 2>&1; }
 say() { echo "allocator needs Redis $oldest_major.0 or later, or Valkey: $*"; }
@@ -54,29 +53,10 @@ from_conda() {
     return 1
 }
 
-from_source() (
-    has git && has make && has cc || exit
-    say "building Valkey $valkey_tag into $folder, which takes a few minutes"
-    source=$(mktemp -d)
-    trap 'rm -rf "$source"' EXIT
-    git -c advice.detachedHead=false clone --quiet --depth 1 --branch $valkey_tag \
-        https://github.com/valkey-io/valkey "$source" || exit
-    if [ "$(git -C "$source" rev-parse HEAD)" != $valkey_commit ]; then
-        echo "Valkey's tag $valkey_tag is not the commit that was expected." >&2
-        exit 1
-    fi
-    # The flags of a make that runs this script are not meant for Valkey's.
-    if ! MAKEFLAGS='' make -C "$source/src" -j 2 valkey-server >"$source/build.log" 2>&1; then
-        tail "$source/build.log" >&2
-        exit 1
-    fi
-    mkdir -p "$folder/bin" && cp "$source/src/valkey-server" "$folder/bin"
-)
-
 PATH=$PATH:$folder/bin
 is_on_path && exit 0
-for way in from_apt from_homebrew from_conda from_source; do
+for way in from_apt from_homebrew from_conda; do
     $way && is_on_path && exit 0
 done
-say "install one, or else conda, or git and a C compiler, and run this again." >&2
+say "install one, or else micromamba or conda, and run this again." >&2
 exit 1

@@ -39,6 +39,11 @@ async def _run(role: str, lifeline: int, listener: int | None) -> None:
 
         os.nice(_NICENESS)
         await run_counter(settings, stop)
+    elif role == "archiver":
+        from allocator.runtime.archiver_process import run_archiver
+
+        os.nice(_NICENESS)
+        await run_archiver(settings, stop)
     else:
         from allocator.runtime.updater_process import run_updater
 

@@ -31,6 +31,7 @@ from allocator.store.disk.segments import check_formats
 
 _MOST_DEFAULT_WORKERS = 8
 _WORKERS_PER_BACKOFFICE = 4
+_WORKERS_PER_ARCHIVER = 8  # the updater's process is the first
 _END_SECONDS = 15
 _SLOW_START_SECONDS = 10
 _MOST_FILES = 65_536
@@ -182,6 +183,7 @@ def _stages(
         [
             child("updater"),
             child("counter"),
+            *(child("archiver") for _ in range((workers - 1) // _WORKERS_PER_ARCHIVER)),
             *(child("backoffice", backoffice) for _ in range(-(-workers // _WORKERS_PER_BACKOFFICE))),
         ],
         [child("drainer")],

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from redis import Redis
 
 from allocator.store.disk.datadir import DataDir
+from allocator.store.redis import keys
 from loadtest.faults.failovers import SLOTS
 from loadtest.faults.outages import stopped, succeeds
 from loadtest.faults.processes import kill
@@ -137,6 +138,20 @@ def rollback_two_nodes(rig):
     with going_back(rig.redis):
         leave_only_the_archive(rig)
     eventually(lambda: any("caught up from the archive" in node.output() for node in rig.nodes))
+    rig.healthy()
+
+
+@fault(cluster)
+def cluster_shard_rolled_back(rig):
+    """Its primary is back before a replica can take over. Until that is noticed, its users can draw again."""
+    primary = rig.redis.owner(SLOTS[9])
+    with rig.excusing("failovers"):
+        with going_back(primary):
+            leave_only_the_archive(rig)
+            pulses = keys.PREFIXES[9] + "pulse"
+            pulse = primary.client.get(pulses)
+            eventually(lambda: primary.client.get(pulses) != pulse)
+        eventually(lambda: any("A shard of Redis has lost" in node.output() for node in rig.nodes))
     rig.healthy()
 
 

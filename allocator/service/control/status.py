@@ -64,6 +64,9 @@ class Status:
     """Events that wait to be counted, or for an enrolment."""
     archive_age_seconds: float | None = None
     """How long the oldest batch in the stream has waited for the archive."""
+    archive_overdue: bool | None = None
+    ledger_stuck: bool | None = None
+    """It lacks users, and cannot be filled from the log."""
     ledger_percent: int | None = None
     """How far the ledger has been refilled from the log. Null unless that is under way."""
     counter_percent: int | None = None
@@ -167,14 +170,15 @@ async def _with_backlogs_and_alarms(node: Node, found: Status) -> Status:
 
 async def _with_archive(node: Node, found: Status) -> Status:
     age, problems = await Cuts(node.client).age(), list(found.problems)
+    is_overdue = age > seconds(node.settings.archive_every) + _ARCHIVE_LATE_SECONDS
     if (await node.stream.state()).is_read_only:
         problems.append(
             "Nothing is archived, for another Redis may be using the archive. If this lasts, and that one "
             "has gone for good, take over with `allocator rebuild`."
         )
-    elif age > seconds(node.settings.archive_every) + _ARCHIVE_LATE_SECONDS:
+    elif is_overdue:
         problems.append(f"The archive is {age:,.0f} s behind: see the nodes' status and logs.")
-    return replace(found, problems=problems, archive_age_seconds=round(age, 3))
+    return replace(found, problems=problems, archive_age_seconds=round(age, 3), archive_overdue=is_overdue)
 
 
 async def _with_ledger(node: Node, found: Status) -> Status:
@@ -186,7 +190,8 @@ async def _with_ledger(node: Node, found: Status) -> Status:
         problems.append(
             f"The ledger is being refilled, so new users get `fallback` in: {', '.join(waiting)}."
         )
-    return replace(found, problems=problems, ledger_percent=job.percent if waiting else None)
+    percent = job.percent if waiting else None
+    return replace(found, problems=problems, ledger_percent=percent, ledger_stuck=bool(job.failure))
 
 
 def _with_disk(node: Node, found: Status) -> Status:

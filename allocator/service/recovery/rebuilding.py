@@ -112,7 +112,9 @@ async def _owner_that_has_stopped(node: Node) -> Owner | None:
     ownership = Ownership(node)
     try:
         await asyncio.to_thread(ownership.records.id)  # which refuses a newer format
-        owner = await ownership.outwait_owner()
+        owner = await ownership.owner()
+        if not owner or not await _is_the_owner(node, owner):
+            owner = await ownership.outwait_owner()
         if owner and owner.store != node.data.store_id():
             raise Conflict(
                 "This node's archive belongs to another deployment: check --archive.", "wrong_archive"
@@ -122,6 +124,14 @@ async def _owner_that_has_stopped(node: Node) -> Owner | None:
     except OSError as error:
         raise Unavailable(f"The archive cannot be read: {error}.", "archive_unavailable") from error
     return owner
+
+
+async def _is_the_owner(node: Node, owner: Owner) -> bool:
+    """As a Cluster still is that has lost some shards, and not the first."""
+    if await identity.held(node.client) != node.data.store_id():
+        return False
+    log = await node.stream.state()
+    return log.pulse >= owner.pulse and not log.is_read_only
 
 
 def _other_store() -> Conflict:

@@ -13,6 +13,7 @@ from allocator.store.disk.journal import ANSWERS_SUFFIX, EVENTS_SUFFIX, FRAME_HE
 from allocator.store.formats import newer_format
 
 _READ_BYTES = 192 << 10
+_READ_FRAMES = 900  # each may be a batch of its own, and a command takes only so many words
 # How every frame's body begins: an array, then a 64-bit time.
 _BODY = re.compile(rb"[\x90-\x9f]\xcf\x00\x00")
 _KNOWN_HEADERS = (b"allocator journal 1\n", HEADER)
@@ -73,7 +74,7 @@ def read_stretch(segment: Segment, start: int) -> Stretch:
         file.seek(start)
         frames: list[bytes] = []
         at, damaged = start, 0
-        while at < min(segment.size, start + _READ_BYTES):
+        while at < min(segment.size, start + _READ_BYTES) and len(frames) < _READ_FRAMES:
             if body := _whole_body(file, segment.size - at):
                 frames.append(body)
                 at += FRAME_HEAD.size + len(body)

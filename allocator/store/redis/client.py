@@ -84,21 +84,17 @@ class Client:
             return await (await self._server(route)).call(*command)
 
     async def count_replicas(self) -> None:
+        async def count(server: Server) -> None:
+            with contextlib.suppress(RedisError, OSError):
+                async with asyncio.timeout(TIMEOUT):
+                    await server.count_replicas()
+
         if self._replicas:
-            for server in set(self._servers):
-                with contextlib.suppress(RedisError, OSError):
-                    async with asyncio.timeout(TIMEOUT):
-                        await server.count_replicas()
+            await asyncio.gather(*map(count, set(self._servers)))
 
     async def may_evict(self) -> bool:
         async with self._failing_as_unavailable(TIMEOUT):
             return any([await server.may_evict() for server in set(self._servers)])
-
-    async def placement(self) -> list[Server]:
-        """Compares equal for as long as no failover or migration has moved a shard."""
-        async with self._failing_as_unavailable(TIMEOUT):
-            self._servers = await self._topology.discover()
-        return self._servers
 
     async def close(self) -> None:
         if self._discovery:

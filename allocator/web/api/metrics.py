@@ -87,9 +87,10 @@ def _counted(reading: Reading) -> Iterator[Metric]:
     for name, text in (
         ("journal_backlog_bytes", "Bytes of the journal that Redis does not have yet."),
         ("journal_held_answers", "Answers held in memory because the journal cannot be written."),
-        ("archive_failing", "1 while this node cannot use the archive."),
     ):
         yield _gauge(name, text, [((), gauges.get((name,), 0))])
+    is_failing = any(value for (name, *_), value in gauges.items() if name == "archive_failing")
+    yield _gauge("archive_failing", "1 while this node cannot use the archive.", [((), float(is_failing))])
     within = accumulate(counters.get(("assign_bucket", str(edge)), 0) for edge in LATENCY_BUCKETS)
     yield HistogramMetricFamily(
         "allocator_assign_duration_seconds",
@@ -105,6 +106,13 @@ def _store(found: Status, settings: Settings) -> Iterator[Metric]:
         ("store_lost", "1 while Redis lacks this node's data.", found.store_lost),
         ("updater_age_seconds", "Time since the updater's last pass.", found.updater_age_seconds),
         ("report_age_seconds", "How old the sums behind the reports are.", found.counter_age_seconds),
+        (
+            "archive_age_seconds",
+            "How long the oldest batch has waited for the archive.",
+            found.archive_age_seconds,
+        ),
+        ("archive_overdue", "1 while the log is not reaching the archive.", found.archive_overdue),
+        ("ledger_stuck", "1 while the ledger cannot be filled from the log.", found.ledger_stuck),
         ("stream_bytes", "Bytes of the log in Redis, waiting for the archive.", found.stream_bytes),
         ("inbox_events", "Events that wait to be counted, or for an enrolment.", found.inbox_events),
         ("stream_limit_bytes", "The most that the log may take in Redis.", settings.stream_limit),
