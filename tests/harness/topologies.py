@@ -7,8 +7,8 @@ from tests.harness.waiting import eventually
 
 # docs/redis.md gives this rule.
 LEAST_RIGHTS = """
-    ~allocator:* +eval +evalsha +time +wait +scan +type +exists +del +unlink +expire +pexpire +pexpireat
-    +pexpiretime +get +set +incrby +hget +hmget +hgetall +hset +hsetnx +hincrby +hdel +lindex
+    ~allocator:* +eval +evalsha +time +wait +scan +type +exists +del +unlink +expire +pexpireat
+    +get +set +incrby +hget +hmget +hgetall +hset +hsetnx +hincrby +hdel +lindex
     +llen +lrange +lpush +rpush +ltrim +zadd +zrem +zrange +zrangebyscore +xadd +xrange +xread +xtrim
     +cluster|slots
 """.split()  # noqa: SIM905
