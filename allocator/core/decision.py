@@ -14,13 +14,21 @@ from allocator.core.experiment import CONTROL, Epoch, Experiment, PhaseName
 from allocator.core.hashing import DRAW, DRAWS, edges, seed, threshold
 from allocator.core.outcome import Needs, Outcome
 from allocator.core.outcomes import Outcomes
+from allocator.core.stored import PartlyRead
 
 _PHASES: dict[str, PhaseName] = {"shadow": "shadow", "running": "live", "shipped": "holdback"}
 _REMEMBERED_CELLS = 4_096
 
 
 def compile_plan(experiment: Experiment, now: int) -> "Plan":
-    kinds = {"shadow": ShadowPlan, "running": LivePlan, "shipped": ShippedPlan}
+    if isinstance(experiment, PartlyRead) and experiment.serves != "exactly":
+        return UnsurePlan(experiment, now)
+    return _by_state(experiment, now)
+
+
+def _by_state(experiment: Experiment, now: int) -> "Plan":
+    live = WithdrawingPlan if experiment.withdrawn else LivePlan
+    kinds = {"shadow": ShadowPlan, "running": live, "shipped": ShippedPlan}
     return kinds.get(experiment.state, Plan)(experiment, now)
 
 
@@ -160,7 +168,8 @@ class LivePlan(Plan):
         return self._settled[cell]
 
     def fallback(self, user: bytes, asked: Outcome) -> Outcome:
-        return self._without_enrolment("fallback", asked.entry.cell[1] if asked.entry.cell else CONTROL)
+        slot = asked.entry.cell[1] if asked.entry.cell else CONTROL
+        return self._without_enrolment("fallback", self._drawn_again(user, slot))
 
     def _drawn_again(self, user: bytes, slot: int) -> int:
         """Draw on the weights that followed the removal, so that later weights move nobody."""
@@ -175,6 +184,33 @@ class LivePlan(Plan):
         if (reason, slot) not in self._unenrolled:
             self._unenrolled[reason, slot] = self._outcomes.unenrolled(reason, slot)
         return self._unenrolled[reason, slot]
+
+
+class WithdrawingPlan(LivePlan):
+    """A variant is removed, but the hash must keep the old weights until the ledger holds every earlier user.
+
+    Whoever hashes to that variant may have had it, so all of them draw again as its users do. The claim of
+    its cell keeps them where they land once the weights have moved.
+    """
+
+    def __init__(self, experiment: Experiment, now: int) -> None:
+        super().__init__(experiment, now)
+        withdrawn = experiment.withdrawn
+        self._withdrawn = {
+            outcome: slot
+            for outcome in (*self._variants, *self._randoms)
+            if (slot := experiment.slot_of(outcome.entry.variant)) in withdrawn
+        }
+        self._redrawn: dict[tuple[Outcome, int], Outcome] = {}
+
+    def _draw(self, user: bytes, luck: int) -> Outcome:
+        drawn = super()._draw(user, luck)
+        if drawn not in self._withdrawn:
+            return drawn
+        slot = self._drawn_again(user, self._withdrawn[drawn])
+        if (drawn, slot) not in self._redrawn:
+            self._redrawn[drawn, slot] = self._outcomes.redrawn(drawn, slot)
+        return self._redrawn[drawn, slot]
 
 
 class ShippedPlan(Plan):
@@ -234,3 +270,24 @@ class ShippedPlan(Plan):
         if draw < width:
             return self._held_back
         return self._matched if draw >= DRAWS - width else self._winner
+
+
+class UnsurePlan(Plan):
+    """This release cannot read a rule about who gets what. It answers `fallback`, and so enrols nobody."""
+
+    def __init__(self, experiment: PartlyRead, now: int) -> None:
+        super().__init__(experiment, now)
+        self._understood = _by_state(experiment, now)
+        self._is_active = experiment.state in _PHASES
+        self._fallbacks = {
+            slot.key: self._outcomes.unenrolled(
+                "fallback", at if experiment.serves == "as_known" else CONTROL
+            )
+            for at, slot in enumerate(experiment.slots)
+        }
+
+    def decide(self, user: bytes, attributes: Mapping[str, str | None], luck: int) -> Outcome:
+        outcome = self._understood.decide(user, attributes, luck)
+        if self._is_active and outcome.entry.reason != "override":
+            return self._fallbacks[outcome.entry.variant]
+        return outcome

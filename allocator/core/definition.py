@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from allocator.core import limits
 from allocator.core.errors import Invalid
-from allocator.core.fields import Duration, EventName, Name, Payload, Percent, Prose, Strict, seconds
+from allocator.core.fields import Duration, EventName, Name, Part, Payload, Percent, Prose, seconds
 from allocator.core.ids import attribute_text, id_bytes, quoted
 
 EXPORT_COLUMNS = ("user_id", "variant", "reason", "epoch", "propensity", "enrolled_at")
@@ -22,7 +22,7 @@ AttributeValue = Annotated[
 AttributeValues = Annotated[list[AttributeValue], Field(min_length=1, max_length=limits.ATTRIBUTE_VALUES)]
 
 
-class Variant(Strict):
+class Variant(Part):
     key: Name
     weight: float | None = Field(
         default=None, ge=0, le=1e9, description="Relative. By default, the others' mean."
@@ -30,7 +30,7 @@ class Variant(Strict):
     payload: Payload = None
 
 
-class Metric(Strict):
+class Metric(Part):
     key: Name
     event: EventName | None = Field(default=None, description="By default, the key.")
     type: Literal["conversion", "value"] = "conversion"
@@ -47,12 +47,12 @@ class Metric(Strict):
         return 1000 * seconds(self.window)
 
 
-class Ramp(Strict):
+class Ramp(Part):
     stages: list[Percent] = Field(default=[5.0, 30.0, 50.0], min_length=1, max_length=50)
     hold: Duration | None = Field(default=None, description="Step up unaided after this long, when healthy.")
 
 
-class Bandit(Strict):
+class Bandit(Part):
     update_every: Duration = "1m"
     min_users: int = Field(
         default=100, ge=0, le=10**9, description="Weights stay even until each variant has these."
@@ -65,7 +65,7 @@ class Bandit(Strict):
     )
 
 
-class Layer(Strict):
+class Layer(Part):
     key: Name
     range: list[Percent] = Field(min_length=2, max_length=2)
 
@@ -73,13 +73,13 @@ class Layer(Strict):
         return self.key == other.key and self.range[0] < other.range[1] and other.range[0] < self.range[1]
 
 
-class Analysis(Strict):
+class Analysis(Part):
     alpha: float = Field(default=0.05, ge=1e-6, le=0.5)
     margin: float = Field(default=10.0, gt=0, le=100)
     planned_users: int | None = Field(default=None, ge=1, le=10**12)
 
 
-class Definition(Strict):
+class Definition(Part):
     description: Prose = ""
     strategy: Literal["split", "ramp", "bandit"] = "split"
     variants: list[Variant] = Field(max_length=limits.VARIANTS, json_schema_extra={"minItems": 2})
@@ -141,6 +141,11 @@ class Definition(Strict):
 
     @model_validator(mode="after")
     def _agrees_with_itself(self) -> Self:
+        self.check_together()
+        return self
+
+    def check_together(self) -> None:
+        """The rules that tie one field to another."""
         self._check_variants()
         self._check_metrics()
         self._check_strategy()
@@ -150,7 +155,6 @@ class Definition(Strict):
             raise Invalid("reshuffle_every has no meaning with unit: request, which draws on every call.")
         if self.layer and self.layer.range[0] >= self.layer.range[1]:
             raise Invalid("layer.range must run from a lower percent to a higher one.")
-        return self
 
     def _check_variants(self) -> None:
         keys = [variant.key for variant in self.variants]

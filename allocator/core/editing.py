@@ -12,26 +12,30 @@ from allocator.core.experiment import CONTROL, Change, Epoch, Experiment, Slot
 from allocator.core.fields import seconds
 from allocator.core.ids import quoted
 from allocator.core.lifecycle import open_shadow
+from allocator.core.stored import check_understood
+from allocator.core.unknown_fields import with_unknown_fields
 
 _NEW_EXPERIMENT = "create a new experiment instead"
 
 
 def create(key: str, definition: Definition, now: int, generation: str, secret: str) -> Change:
-    experiment = Experiment(
+    blank = Experiment(
         key=key,
         generation=generation,
         secret=secret,
         created_at=now,
         updated_at=now,
         definition=definition,
-        **_laid_out(definition, now),
+        slots=[],
+        epoch=Epoch(number=1, opened_at=now, weights=[], drawn=[]),
     )
-    return Change(experiment, "create", f"Created, as a {definition.strategy}.")
+    return Change(_laid_out(blank, now), "create", f"Created, as a {definition.strategy}.")
 
 
 def changed_fields(before: Definition, after: Definition) -> list[str]:
-    old, new = before.model_dump(), after.model_dump()
-    return [name for name in new if not same_json(old[name], new[name])]
+    """A field that this release does not know is kept by any edit, so its absence is no change."""
+    old, new = before.model_dump(), with_unknown_fields(after, before).model_dump()
+    return [name for name in new if not same_json(old.get(name), new[name])]
 
 
 def same_json(one: Any, other: Any) -> bool:
@@ -40,14 +44,16 @@ def same_json(one: Any, other: Any) -> bool:
 
 
 def edit(before: Experiment, now: int, definition: Definition) -> Change | None:
+    check_understood(before)
     changed = changed_fields(before.definition, definition)
     if not changed:
         return None
     detail = f"Changed {', '.join(changed)}."
+    definition = with_unknown_fields(definition, before.definition)
     after = before.but(definition=definition, stepped_down=before.stepped_down and not definition.ramp.hold)
     if before.started or before.state == "stopped":
         return Change(_edit_started(before, after, now), "edit", detail)
-    after = after.but(**_laid_out(definition, now))
+    after = _laid_out(after, now)
     if "shadow" in before.phases and _design(before) != _design(after):
         return Change(open_shadow(after, now), "edit", f"{detail} The zero bucket starts counting afresh.")
     return Change(after, "edit", detail)
@@ -55,27 +61,31 @@ def edit(before: Experiment, now: int, definition: Definition) -> Change | None:
 
 def apply_weights(experiment: Experiment, now: int) -> Experiment:
     """Open an epoch on the definition's weights, and retire the variants that it no longer lists."""
-    weights, before = experiment.defined_weights(), experiment.epoch
-    drawn = _positive(weights)
-    if experiment.definition.strategy == "bandit" and all(before.weight(slot) for slot in drawn):
-        # Dropping a variant does not undo what the bandit has learnt of the rest.
-        learnt = _floored({slot: before.weight(slot) for slot in drawn}, experiment.definition.floor)
-        weights = [learnt.get(slot, 0.0) for slot in range(len(weights))]
-    epoch = Epoch(number=before.number + 1, opened_at=now, weights=weights, drawn=drawn)
-    listed = experiment.definition.shares
-    slots = [
-        slot if slot.key in listed else slot.but(removed_by=slot.removed_by or epoch, payload=None)
-        for slot in experiment.slots
-    ]
+    before, epoch = experiment.epoch, _next_epoch(experiment, now)
+    slots = list(experiment.slots)
+    for at in _unlisted(experiment):
+        slots[at] = slots[at].but(removed_by=epoch, payload=None)
     applied = experiment.but(epoch=epoch, slots=slots, weights_pending=False)
     if experiment.definition.strategy == "ramp":
-        removed = sum(before.weight(at) for at, slot in enumerate(slots) if slot.removed_by is epoch)
-        treated = max(experiment.earlier_band[1], 1 - before.weights[CONTROL]) - removed * weights[CONTROL]
+        removed = sum(before.weight(at) for at, slot in enumerate(slots) if slot.removed_by)
+        treated = max(experiment.earlier_band[1], 1 - before.weights[CONTROL])
         applied = applied.but(
             kept_gate=max(experiment.kept_gate, experiment.gate),
-            earlier_band=(experiment.widest_gate, treated),
+            earlier_band=(experiment.widest_gate, treated - removed * epoch.weights[CONTROL]),
         )
     return applied.with_gate_noted()
+
+
+def withdraw(experiment: Experiment, now: int) -> Experiment:
+    """Retire the variants that are no longer listed, though the weights must wait. Their users draw again on
+    the weights to come, which are fixed for them here, so that they move only once."""
+    unlisted = _unlisted(experiment)
+    if not unlisted:
+        return experiment
+    slots, coming = list(experiment.slots), _next_epoch(experiment, now)
+    for at in unlisted:
+        slots[at] = slots[at].but(removed_by=coming, withdrawn_in=experiment.epoch.number, payload=None)
+    return experiment.but(slots=slots)
 
 
 def check_layer_is_free(experiment: Experiment, others: Iterable[Experiment]) -> None:
@@ -95,6 +105,21 @@ def layer_overlap(layer: Layer, holder: str) -> Conflict:
     )
 
 
+def _next_epoch(experiment: Experiment, now: int) -> Epoch:
+    weights, before = experiment.defined_weights(), experiment.epoch
+    drawn = _positive(weights)
+    if experiment.definition.strategy == "bandit" and all(before.weight(slot) for slot in drawn):
+        # Dropping a variant does not undo what the bandit has learnt of the rest.
+        learnt = _floored({slot: before.weight(slot) for slot in drawn}, experiment.definition.floor)
+        weights = [learnt.get(slot, 0.0) for slot in range(len(weights))]
+    return before.but(number=before.number + 1, opened_at=now, weights=weights, drawn=drawn)
+
+
+def _unlisted(experiment: Experiment) -> list[int]:
+    listed = experiment.definition.shares
+    return [at for at, slot in enumerate(experiment.slots) if slot.key not in listed and not slot.removed_by]
+
+
 def _floored(weights: dict[int, float], floor: float) -> dict[int, float]:
     """Shares of 1, none below the floor, which by default rises as variants go."""
     total = sum(weights.values())
@@ -103,12 +128,13 @@ def _floored(weights: dict[int, float], floor: float) -> dict[int, float]:
     return {slot: floor + scale * part for slot, part in above.items()}
 
 
-def _laid_out(definition: Definition, now: int) -> dict[str, Any]:
+def _laid_out(experiment: Experiment, now: int) -> Experiment:
+    """Before the start, the slots and the first epoch follow the definition."""
+    definition, earlier = experiment.definition, {slot.key: slot for slot in experiment.slots}
+    slots = [earlier.get(one.key, Slot(key=one.key)).but(payload=one.payload) for one in definition.variants]
     weights = list(definition.shares.values())
-    return {
-        "slots": [Slot(key=variant.key, payload=variant.payload) for variant in definition.variants],
-        "epoch": Epoch(number=1, opened_at=now, weights=weights, drawn=_positive(weights)),
-    }
+    epoch = experiment.epoch.but(opened_at=now, weights=weights, drawn=_positive(weights))
+    return experiment.but(slots=slots, epoch=epoch)
 
 
 def _edit_started(before: Experiment, after: Experiment, now: int) -> Experiment:
@@ -128,7 +154,7 @@ def _edit_started(before: Experiment, after: Experiment, now: int) -> Experiment
         after.definition.check_stage(after.stage, "The ramp's present stage")
     if after.definition.unit == "request" or (before.reweighted and not before.weights_pending):
         return apply_weights(after.but(reweighted=True), now)
-    return after.but(reweighted=True, weights_pending=True).with_gate_noted()
+    return withdraw(after, now).but(reweighted=True, weights_pending=True).with_gate_noted()
 
 
 def _check_fixed(before: Experiment, after: Experiment) -> None:

@@ -15,7 +15,9 @@ CONTROL = 0
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    """It keeps the fields that a newer release gave it, so make the next from the last, with `but`."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
@@ -39,6 +41,7 @@ class Slot(Record):
     key: str
     payload: Any = None
     removed_by: Epoch | None = None  # the first epoch without it, on whose weights its users draw again
+    withdrawn_in: int | None = None  # the epoch in the middle of which it stopped taking users
 
 
 class Phase(Record):
@@ -73,7 +76,7 @@ class Experiment(Record):
     shipment: Shipment | None = None
 
     # Once weights are edited the hash no longer tells what a user first got, so answers consult the ledger.
-    # The first edit waits, on the old weights, until every earlier answer has reached it.
+    # The first edit waits, on the old weights, until every earlier answer has reached it. A removal does not.
     reweighted: bool = False
     weights_pending: bool = False
 
@@ -115,10 +118,9 @@ class Experiment(Record):
         return None if self.ended else self.definition.layer
 
     @property
-    def leaving(self) -> list[str]:
-        """Variants that an edit has removed, but which are served until its weights take effect."""
-        listed = self.definition.shares if self.weights_pending else None
-        return [slot.key for slot in self.slots if listed and slot.key not in listed and not slot.removed_by]
+    def withdrawn(self) -> list[int]:
+        """The removed slots that keep their part of the hash until the edited weights take effect."""
+        return [at for at, slot in enumerate(self.slots) if slot.removed_by and self.epoch.weight(at)]
 
     @property
     def keeps_ledger(self) -> bool:
@@ -135,7 +137,7 @@ class Experiment(Record):
     @property
     def relies_on_backfill(self) -> bool:
         """Until that edit takes effect, the hash still gives each of them the variant that they had."""
-        return self.needs_backfill and not self.weights_pending and self.epoch.number > 1
+        return self.keeps_ledger and self.reweighted and not self.weights_pending and self.epoch.number > 1
 
     @property
     def gate(self) -> float:

@@ -3,9 +3,10 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, GetJsonSchemaHandler, ValidationError
+from pydantic_core import CoreSchema
 
 from allocator.core import limits
 from allocator.core.errors import Invalid
@@ -19,6 +20,21 @@ _LONGEST = 3_650 * _UNITS["d"]
 
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+
+class Part(Strict):
+    """Of a definition. A stored one keeps the fields that a newer release gave it; `parse` refuses them."""
+
+    model_config = ConfigDict(extra="allow")
+    lists_every_field: ClassVar[bool] = True  # in its schema, which says what users may send
+
+    @classmethod
+    def __get_pydantic_json_schema__(
+        cls, schema: CoreSchema, handler: GetJsonSchemaHandler
+    ) -> dict[str, Any]:
+        described = handler(schema)
+        handler.resolve_ref_schema(described)["additionalProperties"] = not cls.lists_every_field
+        return described
 
 
 def seconds(duration: str) -> int:
@@ -93,7 +109,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 def parse(model: type[Model], data: object) -> Model:
     try:
-        return model.model_validate(data)
+        return model.model_validate(data, extra="forbid")
     except ValidationError as error:
         raise refusal(error.errors()) from None
 

@@ -1,6 +1,6 @@
 """Changes of state and stage. Each returns None where it would change nothing: repeating is harmless."""
 
-from allocator.core.errors import Conflict, Invalid, Unavailable
+from allocator.core.errors import Conflict, Invalid
 from allocator.core.experiment import CONTROL, Change, Experiment, Phase, PhaseName, Shipment
 from allocator.core.ids import quoted
 
@@ -23,13 +23,6 @@ def start(experiment: Experiment, now: int) -> Change | None:
         case "running":
             return None
         case "paused":
-            if experiment.leaving:
-                # It may be the one that did the harm, and guardrails no longer watch it.
-                raise Unavailable(
-                    f"{quoted(experiment.leaving[0])} would be served again until all earlier answers are "
-                    "counted: retry, and if this lasts, see `allocator status` for a silent node or counter.",
-                    "weights_pending",
-                )
             resumed = experiment.but(state=experiment.resumes, stage_since=now)
             return Change(resumed, "start", f"Resumed, as {experiment.resumes}.")
         case "shipped" | "stopped":
@@ -96,8 +89,9 @@ def ship(experiment: Experiment, now: int, variant: str, holdback: float) -> Cha
         raise _wrong_state(experiment, "ship", "a winner is shipped after start and before stop")
     slot = experiment.slot_of(variant)
     # Beside a shipped control there is nothing to measure.
-    shipment = Shipment(slot=slot, holdback=0.0 if slot == CONTROL else holdback)
+    holdback = 0.0 if slot == CONTROL else holdback
     before = experiment.shipment
+    shipment = before.but(slot=slot, holdback=holdback) if before else Shipment(slot=slot, holdback=holdback)
     if before == shipment:
         return None
     if before and (before.slot != slot or shipment.holdback):
@@ -126,7 +120,10 @@ def _close(experiment: Experiment, now: int) -> Experiment:
 
 def _open(experiment: Experiment, name: PhaseName, now: int) -> Experiment:
     number = 1 + max((phase.id for phase in experiment.phases.values()), default=0)
-    return experiment.but(phases={**_close(experiment, now).phases, name: Phase(id=number, opened_at=now)})
+    opened = Phase(id=number, opened_at=now)
+    if earlier := experiment.phases.get(name):
+        opened = earlier.but(**dict(opened))
+    return experiment.but(phases={**_close(experiment, now).phases, name: opened})
 
 
 def _wrong_state(experiment: Experiment, verb: str, advice: str) -> Conflict:

@@ -34,7 +34,7 @@ class Entry(msgspec.Struct, array_like=True, frozen=True):
     epoch: int | None
     shadow_variant: str | None
     book: Book | None  # with `cell`, where it is counted; None unless enrolled
-    cell: bytes | None
+    cell: bytes | None  # which is also what a claim offers the ledger
 
 
 @dataclass(slots=True, eq=False)
@@ -49,7 +49,9 @@ class Outcome:
 
     def __post_init__(self) -> None:
         entry = self.entry
-        self.record = msgspec.msgpack.encode(entry)
+        # The log counts whatever has a cell, and a claim may offer one that enrols nobody.
+        logged = entry if entry.enrolled else msgspec.structs.replace(entry, cell=None)
+        self.record = msgspec.msgpack.encode(logged)
         fields = {
             "variant": entry.variant,
             "payload": self.payload,

@@ -1,5 +1,7 @@
 """The outcomes that one state of an experiment can give."""
 
+from msgspec.structs import replace
+
 from allocator.core.cells import Book, Cell, Group
 from allocator.core.experiment import CONTROL, Epoch, Experiment, PhaseName
 from allocator.core.outcome import Entry, Needs, Outcome
@@ -30,6 +32,11 @@ class Outcomes:
         if cell.group == Group.RANDOM:
             return self.enrolled("random", cell, 1 / len(epoch.drawn), needs)
         return self.enrolled(self._experiment.definition.strategy, cell, epoch.weight(cell.slot), needs)
+
+    def redrawn(self, withdrawn: Outcome, slot: int) -> Outcome:
+        """In place of a variant that is withdrawn. It enrols nobody, but still claims that variant's cell."""
+        served = self.unenrolled(withdrawn.entry.reason, slot)
+        return Outcome(replace(served.entry, cell=withdrawn.entry.cell), served.payload, Needs.CLAIM)
 
     def _build(
         self,

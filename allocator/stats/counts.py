@@ -1,15 +1,16 @@
 """A phase's sums in one long table, as counting gives them and Redis holds them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from allocator.core.cells import Group
-from allocator.stats.sums import ROUNDING, Floats
+from allocator.stats.sums import ROUNDING, Floats, Ints
 
 EVERY_METRIC = 255
 ROW = np.dtype(
@@ -47,17 +48,26 @@ class Counts:
 
     @classmethod
     def unpack(cls, packed: bytes) -> Self:
-        return cls(packed[0] if packed else 0, np.frombuffer(packed[1:], ROW))
+        return cls(packed[0] if packed else 0, np.frombuffer(memoryview(packed)[1:], ROW))
 
     def on(self, axis: Axis, metric: int = EVERY_METRIC) -> NDArray[Any]:
-        rows: NDArray[Any] = self.rows[(self.rows["axis"] == axis) & (self.rows["metric"] == metric)]
-        return rows
+        order, blocks = self._index
+        block = axis << 8 | metric
+        start, end = blocks.searchsorted(np.array([block, block + 1], np.uint16))
+        return self.rows.take(order[start:end])
+
+    @cached_property
+    def _index(self) -> tuple[Ints, NDArray[np.uint16]]:
+        """The rows' order by axis and metric, and those two in that order. A report asks for a hundred."""
+        blocks = self.rows["axis"].astype(np.uint16) << 8 | self.rows["metric"]
+        order = np.argsort(blocks, kind="stable")
+        return order, blocks[order]
 
     def cohorts(self, slots: int) -> tuple[NDArray[np.int64], Floats]:
         """Their times, rising, and their users as [cohort, slot]."""
-        rows = self.on(Axis.COHORTS).copy()
+        rows = self.on(Axis.COHORTS)
         times, rows["key"] = np.unique(rows["key"], return_inverse=True)
-        return times, spread(rows, "units", len(times), slots)[Group.COMPARED]
+        return times, grid(rows, "units", len(times), slots)
 
     def payers(self, metric: int, slots: list[int]) -> tuple[Floats, ...]:
         """By slot, stand-ins for the units' totals. Beyond `_MOST_PAYERS` they stand for an even sample."""
@@ -74,12 +84,22 @@ def as_rows(columns: Mapping[str, Any]) -> NDArray[Any]:
     return rows
 
 
+def of_groups(rows: NDArray[Any], groups: Collection[Group]) -> NDArray[Any]:
+    is_wanted = np.array([group in groups for group in Group])
+    return rows.compress(is_wanted[rows["grp"]])
+
+
+def grid(rows: NDArray[Any], column: str, keys: int, slots: int) -> Floats:
+    """[key, slot]. Epochs and variants that are newer than the caller knows of are left out."""
+    known = (rows["key"] < keys) & (rows["slot"] < slots)
+    places = rows["key"] * slots + rows["slot"]
+    sums = np.bincount(places[known], rows[column][known], keys * slots)
+    return sums.astype(np.float64, copy=False).reshape(keys, slots)
+
+
 def spread(rows: NDArray[Any], column: str, keys: int, slots: int) -> Floats:
-    """[group, key, slot]. Epochs and variants that are newer than the caller knows of are left out."""
-    rows = rows[(rows["key"] < keys) & (rows["slot"] < slots)]
-    places = (rows["grp"].astype(np.intp) * keys + rows["key"]) * slots + rows["slot"]
-    sums = np.bincount(places, rows[column], len(Group) * keys * slots)
-    return sums.astype(np.float64).reshape(len(Group), keys, slots)
+    """[group, key, slot]"""
+    return np.array([grid(of_groups(rows, [group]), column, keys, slots) for group in Group])
 
 
 def _stand_ins(buckets: NDArray[Any], share: float) -> Floats:

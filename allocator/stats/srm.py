@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy import special
 
-from allocator.stats.sums import Evidence, Floats
+from allocator.stats.sums import Evidence, Floats, ratio
 
 ALARM = 0.001
 
@@ -16,8 +16,13 @@ def srm_p_value(evidence: Evidence) -> float:
     """Always-valid for a live experiment, chi-square for a finished file; NaN without users or weights."""
     if evidence.weights is None:
         return math.nan
-    known = ~np.isnan(evidence.weights).any(axis=1)
-    users, weights = evidence.cells.users[known], evidence.weights[known]
+    users, weights = evidence.cells.users.copy(), evidence.weights.copy()
+    for epoch, variant in evidence.withdrawn:
+        # It had its weight for only part of the epoch. The others must still be in proportion to each other.
+        users[epoch, variant] = weights[epoch, variant] = 0
+        weights[epoch] = ratio(weights[epoch], weights[epoch].sum())
+    known = ~np.isnan(weights).any(axis=1)
+    users, weights = users[known], weights[known]
     if not users.any():
         return math.nan
     return _chi_square(users, weights) if evidence.timing is None else _sequential(users, weights)

@@ -129,6 +129,7 @@ class Evidence:
     metrics: tuple[Metric, ...]  # the primary first
     cells: Cells
     weights: Floats | None = None  # [epoch, variant], shares of 1; a row of NaN where unknown
+    withdrawn: tuple[tuple[int, int], ...] = ()  # each an epoch, and a variant that was removed during it
     timing: Timing | None = None  # None for a finished file
     alpha: float = 0.05
     margin: float = 10.0  # percent of the control's mean

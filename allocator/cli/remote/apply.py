@@ -11,6 +11,7 @@ from allocator.core.definition import READ_ONLY, Definition
 from allocator.core.editing import changed_fields, same_json
 from allocator.core.errors import Conflict, Invalid, Refusal
 from allocator.core.fields import experiment_key, parse
+from allocator.core.unknown_fields import with_unknown_fields
 
 Json = dict[str, Any]
 
@@ -34,7 +35,7 @@ def read_wanted(file: Path, note: str | None) -> Wanted:
         content = read_definition(file)
         own_note = content.pop("note", None)
         key = experiment_key(str(content.get("key") or file.stem))
-        return Wanted(key, _definition(content), note or own_note)
+        return Wanted(key, parse(Definition, _editable(content)), note or own_note)
     except Invalid as problem:
         raise Invalid(f"{file}: {problem.detail}") from None
 
@@ -43,6 +44,9 @@ def apply(node: Connection, wanted: Wanted, options: Options) -> Json:
     """The experiment as it now stands, with what was done, or would be, under `applied`."""
     path, definition, notes = experiment_path(wanted.key), wanted.definition, []
     current, condition = _read(node, path)
+    if current:
+        # A newer node would take a field that is left out to mean its default.
+        definition = with_unknown_fields(definition, _stored(current))
     if current and current["allocation"]["stepped_down"] and definition.ramp.hold and not options.resume_hold:
         by_hand = definition.ramp.model_copy(update={"hold": None})
         definition = definition.model_copy(update={"ramp": by_hand})
@@ -50,7 +54,7 @@ def apply(node: Connection, wanted: Wanted, options: Options) -> Json:
             "hold stays off, because someone stepped this ramp down: --resume-hold turns it on again."
         )
 
-    before = _definition(current).model_dump() if current else {}
+    before = _stored(current).model_dump() if current else {}
     after = definition.model_dump(exclude_defaults=not current)
     changes = [{"field": field, "from": old, "to": new} for field, old, new in _differences(before, after)]
     action = "none" if not changes else "edit" if current else "create"
@@ -77,8 +81,17 @@ def apply(node: Connection, wanted: Wanted, options: Options) -> Json:
     return (current or {"key": wanted.key, "state": None}) | {"applied": applied}
 
 
-def _definition(document: Json) -> Definition:
-    return parse(Definition, {name: value for name, value in document.items() if name not in READ_ONLY})
+def _editable(document: Json) -> Json:
+    return {name: value for name, value in document.items() if name not in READ_ONLY}
+
+
+def _stored(shown: Json) -> Definition:
+    try:
+        return Definition.model_validate(_editable(shown))
+    except (ValueError, Invalid):
+        raise Conflict(
+            f"{shown['key']} was saved by a newer release, so nothing was applied: upgrade allocator."
+        ) from None
 
 
 def _read(node: Connection, path: str) -> tuple[Json | None, dict[str, str]]:
@@ -100,7 +113,7 @@ def _save(node: Connection, path: str, definition: Definition, note: str | None,
             raise
         # Two runs of one pipeline want the same thing, and neither should fail.
         saved = node.call("GET", path)
-        if changed_fields(_definition(saved), definition):
+        if changed_fields(_stored(saved), definition):
             raise Conflict(
                 f"Someone else changed {saved['key']} just now, so nothing was applied: "
                 "look at its history, and apply again."

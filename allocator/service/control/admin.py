@@ -12,6 +12,7 @@ from allocator.core.definition import Definition
 from allocator.core.errors import Conflict, Stale, Unavailable, Unconditional
 from allocator.core.experiment import Change, Experiment
 from allocator.core.fields import KEY, experiment_key
+from allocator.core.stored import check_can_save, check_understood
 from allocator.service import clock
 from allocator.service.node import Node
 from allocator.service.snapshot import POLL_SECONDS, unknown_experiment
@@ -22,7 +23,6 @@ Step = Callable[[Experiment, int], Change | None]
 
 _TRIES = 50
 _OBEY_SECONDS = 1.0
-_REMOVAL_SECONDS = 5.0
 
 
 class Author(NamedTuple):
@@ -59,6 +59,7 @@ class Admin:
                 return created.experiment, True
 
         def edit(experiment: Experiment, now: int) -> Change | None:
+            check_understood(experiment)
             if if_match:
                 offered = {tag.strip().removeprefix("W/").strip('"') for tag in if_match.split(",")}
                 if not offered & {"*", experiment.etag.strip('"')}:
@@ -95,12 +96,6 @@ class Admin:
             raise Unavailable(
                 f"A pause of {key} made during an outage is being recorded: retry.", "contended"
             )
-
-        async def can_resume() -> bool:
-            experiment = await self.get(key)
-            return not (resume and experiment.state == "paused" and experiment.leaving)
-
-        await clock.wait_until(can_resume, _REMOVAL_SECONDS)
         return await self.change(key, lifecycle.start if resume else lifecycle.launch, author)
 
     async def pause(self, key: str, author: Author) -> tuple[Experiment, bool]:
@@ -119,6 +114,7 @@ class Admin:
     async def delete(self, key: str) -> None:
         while True:
             stored = await self._read(key)
+            check_understood(stored.experiment)
             if stored.experiment.state not in ("draft", "stopped"):
                 raise Conflict(
                     f"{key} is {stored.experiment.state}: stop it before deleting it.", "wrong_state"
@@ -130,6 +126,7 @@ class Admin:
 
     async def save(self, stored: Stored, change: Change, author: Author) -> int:
         """The catalog's revision, or 0 if `stored` is out of date."""
+        check_can_save(change)
         experiment = change.experiment
         entry: dict[str, Any] = {
             "time": clock.iso(clock.now()),

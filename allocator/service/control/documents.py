@@ -1,13 +1,13 @@
 """An experiment as the admin API shows it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, get_args
 
 from pydantic import BaseModel, ConfigDict
 
-from allocator.core.definition import Definition
+from allocator.core.definition import READ_ONLY, Definition
 from allocator.core.errors import Unavailable
 from allocator.core.experiment import Experiment, PhaseName, State
 from allocator.service import clock
@@ -15,7 +15,7 @@ from allocator.service.node import Node
 from allocator.stats.plain import Time
 from allocator.store.redis.notes import Notes, read_notes
 
-Alarm = Literal["sample_ratio", "guardrail"]
+Alarm = Literal["sample_ratio", "guardrail", "updater_failing"]
 ALARMS: tuple[Alarm, ...] = get_args(Alarm)
 
 
@@ -70,7 +70,8 @@ class _Keyed(BaseModel):
 class ExperimentDocument(Definition, _Keyed):
     """A definition, with its state, version and allocation."""
 
-    model_config = ConfigDict(title="Experiment", extra="ignore", use_attribute_docstrings=True)
+    model_config = ConfigDict(title="Experiment", use_attribute_docstrings=True)
+    lists_every_field = False  # a newer release's are shown, so that they come back with an edit
 
     state: State
     version: int
@@ -107,11 +108,18 @@ def raised_alarms(notes: Notes) -> list[Alarm]:
     return [alarm for alarm in ALARMS if alarm in notes.alarms]
 
 
+def updater_problems(notes: Mapping[str, Notes]) -> list[str]:
+    """A sentence for each experiment whose update is failing."""
+    return [
+        f"The updater is failing on {key}: {some.failure}." for key, some in notes.items() if some.failure
+    ]
+
+
 def document(experiment: Experiment, notes: Notes) -> ExperimentDocument:
     # The definition was checked when it was saved, and may hold thousands of overrides.
     return ExperimentDocument.model_construct(
         key=experiment.key,
-        **dict(experiment.definition),
+        **{name: value for name, value in experiment.definition if name not in READ_ONLY},
         state=experiment.state,
         version=experiment.version,
         created_at=clock.iso(experiment.created_at),

@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from allocator.core import lifecycle
-from allocator.core.experiment import Change, Epoch, Experiment
+from allocator.core import editing, lifecycle
+from allocator.core.experiment import Change, Experiment
 from allocator.stats.bandit import MIN_EPOCH_USERS, next_weights, posteriors
 from allocator.stats.health import Health
 from allocator.stats.sums import Evidence
@@ -57,6 +57,16 @@ def step_ramp(experiment: Experiment, health: Health, now: int) -> Change | None
     return stepped and stepped._replace(detail=f"{stepped.detail} It was healthy after a hold of {hold}.")
 
 
+def settle_weights(experiment: Experiment, is_backfilled: bool, now: int) -> Change | None:
+    """The second step of a first weight edit, once the counter has put everyone in the ledger."""
+    if is_backfilled:
+        applied = editing.apply_weights(experiment, now)
+        return Change(applied, "weights", f"The edited weights took effect, in epoch {applied.epoch.number}.")
+    # An edit that an earlier release saved has left its removals waiting too.
+    withdrawn = editing.withdraw(experiment, now)
+    return None if withdrawn is experiment else Change(withdrawn)
+
+
 def close_plan(experiment: Experiment, evidence: Evidence, now: int) -> Change | None:
     if experiment.plan_met_at or evidence.horizon is None:
         return None
@@ -87,6 +97,6 @@ def update_bandit(experiment: Experiment, evidence: Evidence, now: int) -> Chang
             goal=definition.metrics[0].goal,
         )
         if any(abs(weights[slot] - epoch.weight(slot)) > _WEIGHT_CHANGE for slot in drawn):
-            opened = Epoch(number=epoch.number + 1, opened_at=now, weights=weights.tolist(), drawn=drawn)
+            opened = epoch.but(number=epoch.number + 1, opened_at=now, weights=weights.tolist())
             return Change(updated.but(epoch=opened))
     return None if updated.posteriors == experiment.posteriors else Change(updated)

@@ -1,6 +1,6 @@
 """From a phase's stored sums to the evidence that the statistics take."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,42 +8,25 @@ from numpy.typing import NDArray
 
 from allocator.core.cells import Group
 from allocator.core.experiment import CONTROL, Experiment, PhaseName
-from allocator.stats.counts import Axis, Counts, spread
+from allocator.stats.counts import Axis, Counts, grid, of_groups
 from allocator.stats.sums import DELAY_BUCKETS, Cells, Evidence, Floats, Horizon, Metric, Sums, Timing
-from allocator.store.redis.catalog import Catalog
 
 
-class WeightHistory:
-    """Every epoch's weights. Past epochs never change, so only new ones are fetched."""
+class _SumsOnDemand(Mapping[str, Sums]):
+    """Laid out when asked for, and not kept: with many epochs and variants, each metric's are megabytes."""
 
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
-        self._past: dict[str, Floats] = {}
+    def __init__(self, metrics: Sequence[str], lay_out: Callable[[int], Sums]) -> None:
+        self._positions = {key: position for position, key in enumerate(metrics)}
+        self._lay_out = lay_out
 
-    async def of(self, experiment: Experiment, phase: PhaseName) -> Floats:
-        """[epoch, slot]"""
-        slots, current = len(experiment.slots), experiment.epoch
-        weights = np.zeros((current.number if phase == "live" else 1, slots))
-        if phase == "shadow":
-            weights[0, : len(experiment.shadow_weights)] = experiment.shadow_weights
-        elif phase == "holdback":
-            weights[0, compared_slots(experiment, phase)] = 0.5
-        else:
-            past = self._past.get(experiment.generation, weights[:0])[: current.number - 1, :slots]
-            weights[: len(past), : past.shape[1]] = past
-            weights[len(past) : -1] = np.nan
-            for epoch in await self._catalog.weights(
-                experiment.generation, range(len(past) + 1, current.number)
-            ):
-                weights[epoch.number - 1] = epoch.weights + [0.0] * (slots - len(epoch.weights))
-            weights[-1, : len(current.weights)] = current.weights
-            self._past[experiment.generation] = weights
-        return weights
+    def __getitem__(self, key: str) -> Sums:
+        return self._lay_out(self._positions[key])
 
-    def keep_only(self, generations: Collection[str]) -> None:
-        self._past = {
-            generation: past for generation, past in self._past.items() if generation in generations
-        }
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._positions)
+
+    def __len__(self) -> int:
+        return len(self._positions)
 
 
 def compared_slots(experiment: Experiment, phase: PhaseName) -> list[int]:
@@ -65,24 +48,28 @@ def evidence_of(
     if phase and phase.closed_at:
         now = phase.closed_at  # no window grew after that
 
-    def table(rows: NDArray[Any], column: str = "units", keys: int = len(weights) + 1) -> Floats:
-        return spread(rows, column, keys, len(experiment.slots))[:, :, slots]
-
-    users, sums, delays = table(counts.on(Axis.USERS)), {}, {}
-    for position, metric in enumerate(definition.metrics):
-        totals = counts.on(Axis.TOTALS, position)
-        sums[metric.key] = [table(totals, column) for column in ("units", "total", "squares")]
-        if phase and (position >= counts.metrics or experiment.covered_from(name, metric.key, kept_since)):
-            sums[metric.key].append(table(counts.on(Axis.USERS, position)))
-        delays[metric.key] = table(counts.on(Axis.DELAYS, position), keys=DELAY_BUCKETS)[Group.COMPARED].T
+    keys = [metric.key for metric in definition.metrics]
 
     def cells(*groups: Group, pooled: bool = False) -> Cells:
-        def part(whole: Floats) -> Floats:
-            by_epoch: Floats = whole[list(groups), 1:].sum(axis=0)  # epochs are numbered from 1
+        def table(rows: NDArray[Any], column: str = "units") -> Floats:
+            whole = grid(rows, column, len(weights) + 1, len(experiment.slots))
+            by_epoch = whole[1:].take(slots, axis=1)  # epochs are numbered from 1
             return by_epoch.sum(axis=0, keepdims=True) if pooled else by_epoch
 
-        return Cells(part(users), {key: Sums(*map(part, tables)) for key, tables in sums.items()})
+        def sums(position: int) -> Sums:
+            totals, covered = of_groups(counts.on(Axis.TOTALS, position), groups), None
+            if phase and (
+                position >= counts.metrics or experiment.covered_from(name, keys[position], kept_since)
+            ):
+                covered = table(of_groups(counts.on(Axis.USERS, position), groups))
+            return Sums(table(totals), table(totals, "total"), table(totals, "squares"), covered)
 
+        return Cells(table(of_groups(counts.on(Axis.USERS), groups)), _SumsOnDemand(keys, sums))
+
+    delays = {
+        key: grid(counts.on(Axis.DELAYS, position), "units", DELAY_BUCKETS, len(experiment.slots)).T[slots]
+        for position, key in enumerate(keys)
+    }
     compared = cells(Group.COMPARED, Group.BEYOND_PLAN)
     horizon = None
     if live and (experiment.plan_met_at or plan_met(experiment, compared.users, weights)):
@@ -95,6 +82,11 @@ def evidence_of(
         ),
         cells=compared,
         weights=weights[:, slots],
+        withdrawn=tuple(
+            (slot.withdrawn_in - 1, at)
+            for at, slot in enumerate(experiment.slots)
+            if live and slot.withdrawn_in and slot.withdrawn_in <= len(weights)
+        ),
         timing=Timing(
             ages=np.maximum(now - times, 0) / 1000,
             users=cohorts[:, slots],

@@ -6,16 +6,19 @@ from dataclasses import replace
 
 from allocator.core.errors import NotFound, Unavailable
 from allocator.core.experiment import Experiment, PhaseName
+from allocator.core.stored import check_understood
 from allocator.service import clock
 from allocator.service.control.documents import Epoch
 from allocator.service.node import Node
-from allocator.service.results.evidence import WeightHistory, compared_slots, evidence_of
+from allocator.service.results.evidence import compared_slots, evidence_of
+from allocator.service.results.weights import WeightHistory, stored_epochs
 from allocator.stats.report import report
 from allocator.stats.results import Report
 from allocator.store.formats import upgrading
 
 
 def check_phase(experiment: Experiment, phase: PhaseName) -> None:
+    check_understood(experiment)
     if phase != "live" and phase not in experiment.phases:
         raise NotFound(f"{experiment.key} has had no {phase} phase.", "unknown_phase")
 
@@ -40,6 +43,7 @@ class Reports:
             raise Unavailable("The log is being counted: retry, or see `allocator status`.", "not_counted")
         as_of = max(progress.as_of, complete_until)
         counts = await node.sums.read((experiment.generation, opened.id if opened else 0))
+        experiment = await self._with_later_removals(experiment)
         weights = await self.weights.of(experiment, phase)
         notes = list(_late_metrics(experiment, phase, counts.metrics, log.upgraded_at)) if opened else []
 
@@ -62,8 +66,20 @@ class Reports:
         keys = [slot.key for slot in experiment.slots]
         return [
             Epoch(epoch.number, clock.iso(epoch.opened_at), dict(zip(keys, epoch.weights, strict=False)))
-            for epoch in await self._node.catalog.weights(experiment.generation, numbers)
+            async for epoch in stored_epochs(self._node.catalog, experiment, numbers)
         ]
+
+    async def _with_later_removals(self, experiment: Experiment) -> Experiment:
+        """Sums may be newer than the caller's experiment. New epochs, variants and metrics are left out of
+        them, but a variant that was withdrawn since would seem to have lost users."""
+        snapshot = self._node.snapshot
+        await snapshot.refresh()
+        latest = snapshot.experiment(experiment.key)
+        if latest.generation != experiment.generation or not experiment.started:
+            return experiment
+        pairs = zip(experiment.slots, latest.slots, strict=False)
+        slots = [later if later.withdrawn_in else slot for slot, later in pairs]
+        return experiment.but(slots=slots + experiment.slots[len(slots) :])
 
 
 def _late_metrics(experiment: Experiment, phase: PhaseName, counted: int, kept_since: int) -> Iterator[str]:

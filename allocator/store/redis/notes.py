@@ -1,6 +1,6 @@
 """What the updater has seen of each phase: how healthy it is."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import msgspec
 
@@ -14,6 +14,7 @@ class Notes(msgspec.Struct):
     waiting_for: list[str] = []
     alarms: list[str] = []
     looked_at: bool = False
+    failure: str | None = None  # what the updater cannot do for it, and why
 
 
 async def read_notes(client: Client, phases: Sequence[tuple[str, int]]) -> list[Notes]:
@@ -22,13 +23,19 @@ async def read_notes(client: Client, phases: Sequence[tuple[str, int]]) -> list[
         found += await client.atomically(
             *(("GET", _key(*phase)) for phase in phases[start : start + _AT_ONCE])
         )
-    return [msgspec.msgpack.decode(notes, type=Notes) if notes else Notes() for notes in found]
+    return list(map(_decoded, found))
 
 
-async def write_notes(client: Client, notes: Mapping[tuple[str, int], Notes]) -> None:
-    commands = [("SET", _key(*phase), msgspec.msgpack.encode(some)) for phase, some in notes.items()]
-    for start in range(0, len(commands), _AT_ONCE):
-        await client.atomically(*commands[start : start + _AT_ONCE])
+async def write_notes(client: Client, phase: tuple[str, int], notes: Notes) -> None:
+    await client.atomically(("SET", _key(*phase), msgspec.msgpack.encode(notes)))
+
+
+def _decoded(notes: bytes | None) -> Notes:
+    """Those that cannot be read are as good as none, for the updater's next look writes them again."""
+    try:
+        return msgspec.msgpack.decode(notes, type=Notes) if notes else Notes()
+    except msgspec.DecodeError:
+        return Notes()
 
 
 def _key(generation: str, phase: int) -> str:

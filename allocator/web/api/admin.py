@@ -8,10 +8,13 @@ from pydantic import Field
 
 from allocator.core import lifecycle, limits
 from allocator.core.definition import READ_ONLY, Definition
+from allocator.core.errors import Refusal
 from allocator.core.experiment import Experiment
 from allocator.core.fields import Name, Percent, Prose, Strict, parse
+from allocator.core.stored import PartlyRead, check_understood
+from allocator.core.unknown_fields import drop_unknown_fields
 from allocator.service.control.admin import Admin, Author, Step
-from allocator.service.control.documents import document, documents
+from allocator.service.control.documents import ExperimentDocument, document, documents
 from allocator.store.redis.notes import Notes
 from allocator.web.api.bodies import parse_json, read_body
 from allocator.web.api.context import Context, Here, Holder
@@ -58,7 +61,8 @@ async def options_of(request: Request, model: type[Options], name: str) -> tuple
 @router.get("")
 async def list_experiments(here: Here) -> Response:
     """Every experiment, by key."""
-    return Json(await documents(here.node, await Admin(here.node).all()))
+    experiments = await Admin(here.node).all()
+    return Json(list(map(_as_stored, experiments, await documents(here.node, experiments))))
 
 
 @router.get("/{key}")
@@ -72,7 +76,7 @@ async def put_experiment(
     key: str, request: Request, here: Here, name: Signed, if_match: IfMatch = ""
 ) -> Response:
     """Create a draft, or edit. An edit needs `If-Match` with the ETag, and never moves the state or stage."""
-    definition, note = await _definition_in(request)
+    definition, note = await _definition_in(request, here, key)
     experiment, created = await Admin(here.node).put(key, definition, if_match, Author(name, note))
     return await _shown(here, experiment, 201 if created else 200)
 
@@ -80,7 +84,7 @@ async def put_experiment(
 @router.post("/{key}/check", status_code=204)
 async def check_experiment(key: str, request: Request, here: Here) -> Response:
     """Refuse a definition as PUT would, but change nothing."""
-    definition, _ = await _definition_in(request)
+    definition, _ = await _definition_in(request, here, key)
     await Admin(here.node).check(key, definition)
     return Response(status_code=204)
 
@@ -143,13 +147,23 @@ async def ship(key: str, request: Request, here: Here, name: Signed) -> Response
     )
 
 
-async def _definition_in(request: Request) -> tuple[Definition, str]:
+async def _definition_in(request: Request, here: Context, key: str) -> tuple[Definition, str]:
     """The definition, and the note for the history."""
     body, note = parse_json(await read_body(request, limits.DEFINITION_BYTES)), None
     if isinstance(body, dict):
         note = parse(Noted, {"note": body.pop("note", None)}).note
         body = {name: value for name, value in body.items() if name not in READ_ONLY}
+        if stored := _last_known(here, key):
+            check_understood(stored)
+            drop_unknown_fields(body, stored.definition)
     return parse(Definition, body), note or ""
+
+
+def _last_known(here: Context, key: str) -> Experiment | None:
+    try:
+        return here.node.snapshot.experiment(key)
+    except Refusal:
+        return None
 
 
 async def _changed(here: Context, key: str, step: Step, author: Author) -> Response:
@@ -158,4 +172,11 @@ async def _changed(here: Context, key: str, step: Step, author: Author) -> Respo
 
 async def _shown(here: Context, experiment: Experiment, status: int = 200) -> Response:
     (shown,) = await documents(here.node, [experiment])
-    return Json(shown, status, {"ETag": experiment.etag, "Cache-Control": "no-store"})
+    return Json(_as_stored(experiment, shown), status, {"ETag": experiment.etag, "Cache-Control": "no-store"})
+
+
+def _as_stored(experiment: Experiment, shown: ExperimentDocument) -> object:
+    """What this release put in the place of a value must not reach a newer node in an edit."""
+    if isinstance(experiment, PartlyRead) and "format" not in experiment.unread:
+        return shown.model_dump() | experiment.written["definition"]
+    return shown

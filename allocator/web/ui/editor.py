@@ -10,6 +10,7 @@ from allocator.core.definition import Definition, Metric, Variant
 from allocator.core.errors import Conflict, Refusal, Stale, Unconditional
 from allocator.core.experiment import Experiment
 from allocator.core.fields import parse
+from allocator.core.stored import check_understood
 from allocator.service import clock
 from allocator.service.control.admin import Admin, Author
 from allocator.web.api.admin import Noted
@@ -55,6 +56,7 @@ async def create(request: Request, here: Here, session: SignedIn, form: Posted) 
 @router.get("/experiments/{key}/edit")
 async def edit_page(key: str, request: Request, here: Here, _: SignedIn) -> Response:
     experiment = await current(here.node, key)
+    check_understood(experiment)
     fields = [*fields_of(experiment.definition).multi_items(), ("etag", experiment.etag)]
     return _editor(request, experiment, QueryParams(fields))
 
@@ -71,7 +73,7 @@ async def edit(key: str, request: Request, here: Here, session: SignedIn, form: 
             raise Stale(_STALE)
         change = editing.edit(experiment, clock.now(), definition)
         if change and experiment.started and stage != "confirmed":
-            old, new = experiment.definition.model_dump(), definition.model_dump()
+            old, new = experiment.definition.model_dump(), change.experiment.definition.model_dump()
             changed = editing.changed_fields(experiment.definition, definition)
             return render(
                 request,

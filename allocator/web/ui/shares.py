@@ -22,6 +22,9 @@ def tested(experiment: Experiment) -> list[float]:
 def served(experiment: Experiment) -> dict[str, float]:
     """By variant, the share of new users who see it, enrolled or not."""
     shares = tested(experiment)
+    for withdrawn in experiment.withdrawn:
+        share, shares[withdrawn] = shares[withdrawn], 0.0
+        _draw_again(experiment, shares, withdrawn, share)
     if experiment.state == "shipped" and experiment.shipment:
         wanted, eligible = experiment.shipment.holdback / 100, 1 - experiment.definition.holdout / 100
         shares[experiment.shipment.slot] = eligible - _held_back(experiment, wanted, eligible)
@@ -37,6 +40,16 @@ def sticky(experiment: Experiment) -> bool:
     """Whether returning users may be spread otherwise than new ones, having enrolled on earlier weights."""
     definition = experiment.definition
     return definition.unit == "user" and (experiment.reweighted or definition.strategy == "bandit")
+
+
+def _draw_again(experiment: Experiment, shares: list[float], slot: int, share: float) -> None:
+    """Add a share to a slot's, or, if it is removed, to those that its users draw."""
+    epoch = experiment.slots[slot].removed_by
+    if epoch is None:
+        shares[slot] += share
+        return
+    for other in epoch.drawn:
+        _draw_again(experiment, shares, other, share * epoch.weight(other))
 
 
 def _held_back(experiment: Experiment, wanted: float, eligible: float) -> float:
