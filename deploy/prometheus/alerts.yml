@@ -154,3 +154,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A treatment has harmed a guardrail.
+      - alert: AllocatorUpdaterFailing
+        expr: max by (experiment) (allocator_alarm{alarm="updater_failing"}) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: An experiment's update keeps failing, so its guardrails may not pause it.

@@ -331,3 +331,18 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, experiment: x}
             exp_annotations: {summary: "A treatment has harmed a guardrail."}
+
+  - name: one update keeps failing, and another soon works again
+    interval: 1m
+    input_series:
+      - {series: 'allocator_alarm{instance="a",experiment="x",alarm="updater_failing"}', values: 0x9 1x10 0x10}
+      - {series: 'allocator_alarm{instance="b",experiment="x",alarm="updater_failing"}', values: 0x9 1x10 0x10}
+      - {series: 'allocator_alarm{instance="a",experiment="other",alarm="updater_failing"}', values: 0x11 1 0x20}
+    alert_rule_test:
+      - {eval_time: 11m, alertname: AllocatorUpdaterFailing, exp_alerts: []}
+      - eval_time: 12m
+        alertname: AllocatorUpdaterFailing
+        exp_alerts:
+          - exp_labels: {severity: critical, experiment: x}
+            exp_annotations: {summary: "An experiment's update keeps failing, so its guardrails may not pause it."}
+      - {eval_time: 22m, alertname: AllocatorUpdaterFailing, exp_alerts: []}

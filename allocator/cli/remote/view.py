@@ -141,6 +141,8 @@ def _state(experiment: Json) -> Iterator[str]:
         yield "Alarm: a guardrail is harmed. The report says by which variant."
     if "sample_ratio" in allocation["alarms"]:
         yield "Alarm: the variants' users are out of proportion to their weights, so the report is invalid."
+    if "updater_failing" in allocation["alarms"]:
+        yield "Alarm: the updater is failing on it, so guardrails may not act. `allocator status` says why."
     if allocation["weights_pending"]:
         yield "The edited weights take effect once every node has logged its earlier answers."
 

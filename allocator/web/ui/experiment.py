@@ -19,7 +19,7 @@ from allocator.web.ui.access import SignedIn
 from allocator.web.ui.actions import offered
 from allocator.web.ui.pages import page_router, render
 from allocator.web.ui.palette import colours_of
-from allocator.web.ui.reading import main_phase, refreshed
+from allocator.web.ui.reading import NoReport, main_phase, refreshed, report_of
 from allocator.web.ui.shares import served, tested
 from allocator.web.ui.traffic import Traffic, traffic_of
 
@@ -35,13 +35,16 @@ async def experiment_page(
     experiment = node.snapshot.experiment(key)
     name = _phase(experiment, phase)
     shown, history, report, traffic = document(experiment, Notes()), [], None, None
+    no_report = ""
     if readable:
         try:
             (shown,), history = await documents(node, [experiment]), await Admin(node).history(key)
             if name in experiment.phases:
-                report = await reports.report(experiment, name, models=False)
+                report = await report_of(reports, experiment, name)
             if report and name == "live":
                 traffic = await traffic_of(node, experiment, history)
+        except NoReport as reason:
+            no_report = str(reason)
         except Unavailable:
             readable, report = False, None
 
@@ -55,6 +58,7 @@ async def experiment_page(
             allocation=shown.allocation,
             phase=name,
             report=report,
+            no_report=no_report,
             history=history[::-1],
             actions=offered(experiment),
             colours=colours_of(experiment),

@@ -18,7 +18,7 @@ from allocator.web.api.results import SharedReports
 from allocator.web.ui.access import SignedIn, prepare_charts
 from allocator.web.ui.pages import page_router, render
 from allocator.web.ui.palette import colours_of
-from allocator.web.ui.reading import every_experiment, main_phase, refreshed
+from allocator.web.ui.reading import NoReport, every_experiment, main_phase, refreshed, report_of
 from allocator.web.ui.shares import served
 
 router = page_router()
@@ -27,14 +27,15 @@ STATES: tuple[State, ...] = ("running", "paused", "shadow", "draft", "shipped", 
 _PER_PAGE = 25
 _BUDGET_SECONDS = 0.25
 _FRESH_SECONDS = 2.0
+_REST_PER_COST = 20  # so that one very large experiment does not hold up every refresh
 
 
 class Glance(NamedTuple):
     etag: str
-    read_at: float
-    users: int
-    verdict: Verdict
-    sound: Soundness | None
+    due_at: float  # when to look again
+    users: int | None = None
+    verdict: Verdict | None = None  # None if there is no report
+    sound: Soundness | None = None
 
 
 _kept: WeakKeyDictionary[Reports, dict[str, Glance]] = WeakKeyDictionary()
@@ -85,9 +86,18 @@ async def overview(
 async def _look_again(reports: Reports, experiments: list[Experiment], glances: dict[str, Glance]) -> None:
     """The stalest verdicts first, for as long as the budget lasts. The page's next refresh does the rest."""
     began = time.monotonic()
-    ages = {one.key: began - glances[one.key].read_at if one.key in glances else 1e9 for one in experiments}
-    for experiment in sorted(experiments, key=lambda one: -ages[one.key]):
-        if ages[experiment.key] < _FRESH_SECONDS or time.monotonic() - began > _BUDGET_SECONDS:
+    due_at = {one.key: glances[one.key].due_at if one.key in glances else 0.0 for one in experiments}
+    for experiment in sorted(experiments, key=lambda one: due_at[one.key]):
+        if due_at[experiment.key] > began or time.monotonic() - began > _BUDGET_SECONDS:
             return
-        report = await reports.report(experiment, main_phase(experiment), models=False)
-        glances[experiment.key] = Glance(experiment.etag, began, report.users, report.verdict, report.sound)
+        glances[experiment.key] = await _glance(reports, experiment)
+
+
+async def _glance(reports: Reports, experiment: Experiment) -> Glance:
+    began = time.monotonic()
+    try:
+        report = await report_of(reports, experiment, main_phase(experiment))
+    except NoReport:
+        return Glance(experiment.etag, began + _FRESH_SECONDS)
+    rest = max(_REST_PER_COST * (time.monotonic() - began), _FRESH_SECONDS)
+    return Glance(experiment.etag, began + rest, report.users, report.verdict, report.sound)
