@@ -128,6 +128,7 @@ class Rollout(RuleBasedStateMachine):
         self.treated = set()
         self.may_leave = set()  # those who were enrolled before a step down
         self.after_ship = {}
+        self.has_dropped = False  # until the weights follow, a new user may draw the dropped variant's part
 
     @initialize(
         strategy=st.sampled_from(["split", "ramp", "bandit"]),
@@ -171,7 +172,7 @@ class Rollout(RuleBasedStateMachine):
     def drop_variant(self, at):
         listed = self._variants()
         del listed[at % len(listed)]
-        self.system.edit(variants=listed)
+        self.has_dropped |= self.system.edit(variants=listed)
 
     @rule()
     def reorder_treatments(self):
@@ -215,9 +216,11 @@ class Rollout(RuleBasedStateMachine):
                     assert user not in self.enrolled or user in self.may_leave
 
     def _check_drawn(self, user, answer, listed):
+        assert answer["variant"] in listed, "a removed variant was served"
         first = self.enrolled.setdefault(user, answer)
-        assert first["enrolled"]
-        if first["variant"] in listed or answer["variant"] == first["variant"]:
+        if not first["enrolled"]:
+            assert self.has_dropped and not answer["enrolled"]
+        elif first["variant"] in listed:
             assert answer == first, "an enrolled user moved"
         else:
             assert not answer["enrolled"]
