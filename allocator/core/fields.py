@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, GetJsonSchemaHandler, ValidationError
 from pydantic_core import CoreSchema
@@ -26,14 +26,15 @@ class Part(Strict):
     """Of a definition. A stored one keeps the fields that a newer release gave it; `parse` refuses them."""
 
     model_config = ConfigDict(extra="allow")
-    lists_every_field: ClassVar[bool] = True  # in its schema, which says what users may send
 
     @classmethod
     def __get_pydantic_json_schema__(
         cls, schema: CoreSchema, handler: GetJsonSchemaHandler
     ) -> dict[str, Any]:
+        """The schema says what users may send."""
         described = handler(schema)
-        handler.resolve_ref_schema(described)["additionalProperties"] = not cls.lists_every_field
+        if cls.model_config["extra"] == "allow":
+            handler.resolve_ref_schema(described)["additionalProperties"] = False
         return described
 
 

@@ -61,7 +61,8 @@ def test_fields_that_it_does_not_know_outlast_every_kind_of_save(node, event, tm
     node.do(key, "pause")
     assert node.assign(key, "u1")["reason"] == "paused"
 
-    ok(node.try_edit(key, description="By the API"))
+    shown = ok(node.try_edit(key, description="By the API"))
+    assert shown["new"] == shown["variants"][1]["new"] == {"field": 1}
     assert_kept("By the API")
     assert node.history(key)[-1]["changes"].keys() == {"description"}
     refused(node.try_edit(key, other=1), 422, "other is not a known field")

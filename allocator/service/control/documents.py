@@ -7,7 +7,7 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel, ConfigDict
 
-from allocator.core.definition import READ_ONLY, Definition
+from allocator.core.definition import Definition
 from allocator.core.errors import Unavailable
 from allocator.core.experiment import Experiment, PhaseName, State
 from allocator.service import clock
@@ -70,8 +70,7 @@ class _Keyed(BaseModel):
 class ExperimentDocument(Definition, _Keyed):
     """A definition, with its state, version and allocation."""
 
-    model_config = ConfigDict(title="Experiment", use_attribute_docstrings=True)
-    lists_every_field = False  # a newer release's are shown, so that they come back with an edit
+    model_config = ConfigDict(title="Experiment", extra="ignore", use_attribute_docstrings=True)
 
     state: State
     version: int
@@ -119,7 +118,7 @@ def document(experiment: Experiment, notes: Notes) -> ExperimentDocument:
     # The definition was checked when it was saved, and may hold thousands of overrides.
     return ExperimentDocument.model_construct(
         key=experiment.key,
-        **{name: value for name, value in experiment.definition if name not in READ_ONLY},
+        **dict(experiment.definition),
         state=experiment.state,
         version=experiment.version,
         created_at=clock.iso(experiment.created_at),

@@ -176,7 +176,8 @@ async def _shown(here: Context, experiment: Experiment, status: int = 200) -> Re
 
 
 def _as_stored(experiment: Experiment, shown: ExperimentDocument) -> object:
-    """What this release put in the place of a value must not reach a newer node in an edit."""
+    """With all that a newer release wrote, for this may be edited and sent to a newer node."""
     if isinstance(experiment, PartlyRead) and "format" not in experiment.unread:
         return shown.model_dump() | experiment.written["definition"]
-    return shown
+    unknown = experiment.definition.model_extra
+    return shown.model_dump() | unknown if unknown else shown
