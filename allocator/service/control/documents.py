@@ -1,6 +1,6 @@
 """An experiment as the admin API shows it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -15,7 +15,7 @@ from allocator.service.node import Node
 from allocator.stats.plain import Time
 from allocator.store.redis.notes import Notes, read_notes
 
-Alarm = Literal["sample_ratio", "guardrail"]
+Alarm = Literal["sample_ratio", "guardrail", "updater_failing"]
 ALARMS: tuple[Alarm, ...] = get_args(Alarm)
 
 
@@ -105,6 +105,13 @@ async def open_phase_notes(node: Node, experiments: Sequence[Experiment]) -> dic
 
 def raised_alarms(notes: Notes) -> list[Alarm]:
     return [alarm for alarm in ALARMS if alarm in notes.alarms]
+
+
+def updater_problems(notes: Mapping[str, Notes]) -> list[str]:
+    """A sentence for each experiment whose update is failing."""
+    return [
+        f"The updater is failing on {key}: {some.failure}." for key, some in notes.items() if some.failure
+    ]
 
 
 def document(experiment: Experiment, notes: Notes) -> ExperimentDocument:
