@@ -7,8 +7,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar, cast
 
-from pydantic import ValidationError
-
 from allocator.core import lifecycle
 from allocator.core.decision import Plan, compile_plan
 from allocator.core.errors import Conflict, NotFound, Unavailable
@@ -19,7 +17,7 @@ from allocator.service.recovery.recollection import Recollection
 from allocator.service.recovery.reinstate import Occasion, reinstate
 from allocator.store.disk.datadir import DataDir
 from allocator.store.disk.landmarks import Landmarks, read_landmarks
-from allocator.store.formats import FORMAT, newer_format
+from allocator.store.formats import FORMAT
 from allocator.store.redis import identity
 from allocator.store.redis.catalog import Catalog, Listing, Stored
 from allocator.store.redis.client import Client, StoreLost
@@ -37,6 +35,10 @@ def unknown_experiment(key: str) -> NotFound:
 
 def _on_disk(data: DataDir) -> dict[str, Stored]:
     return {experiment.key: Stored(experiment, "") for experiment in data.snapshot()}
+
+
+def _generations(stored: dict[str, Stored]) -> set[str]:
+    return {one.experiment.generation for one in stored.values()}
 
 
 class Snapshot:
@@ -153,14 +155,9 @@ class Snapshot:
 
     async def _take(self, listing: Listing) -> None:
         kept = {key: old for key, old in self.stored.items() if listing.tokens.get(key) == old.token}
-        try:
-            fetched = await self._catalog.read([key for key in listing.tokens if key not in kept])
-        except ValidationError as error:
-            raise newer_format("An experiment in Redis") from error
+        fetched = await self._catalog.read([key for key in listing.tokens if key not in kept], self.stored)
         current = kept | {stored.experiment.key: stored for stored in fetched}
-        gone = {one.generation for one in self.experiments()} - {
-            one.generation for one, _ in current.values()
-        }
+        gone = _generations(self.stored) - _generations(current)
         self.landmarks.deletions |= await self._catalog.deletions(gone)
         self.stored, self.era = current, listing.era
         self.plans = {key: plan for key, plan in self.plans.items() if key in kept}

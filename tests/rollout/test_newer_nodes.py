@@ -3,16 +3,20 @@
 import json
 import secrets
 
+import pytest
 from starlette.datastructures import QueryParams
 
-from allocator.core.definition import Definition
+from allocator.core.definition import Definition, Metric
 from allocator.store.redis import keys
 from allocator.web.ui.form import fields_of
 from tests.harness.api import ids, ok, variants
 from tests.harness.cli import Cli
 from tests.harness.dashboard import Visitor
+from tests.harness.serve import Serve
 from tests.harness.waiting import eventually
 from tests.rollout.crowd import act, allocation, redis_of, refused, visit
+
+NEW_METRIC = Metric(key="m").model_dump() | {"type": "percentile"}
 
 
 def stored(node, key):
@@ -82,3 +86,54 @@ def test_fields_that_it_does_not_know_outlast_every_kind_of_save(node, event, tm
     ]
     node.do(key, "stop")
     assert_kept("By apply")
+
+
+@pytest.fixture(scope="module")
+def older(tmp_path_factory):
+    with Serve(tmp_path_factory.mktemp("older"), workers=1) as serve:
+        yield serve
+        assert "Traceback" not in serve.output(), serve.output()
+
+
+@pytest.mark.parametrize(
+    ("value", "reason"),
+    [
+        ({"metrics": [Metric(key="conversion").model_dump(), NEW_METRIC]}, "split"),
+        ({"metrics": [NEW_METRIC]}, "split"),
+        ({"unit": "household"}, "fallback"),
+        ({"strategy": "switchback"}, "fallback"),
+        ({"targeting": {"age": {"about": 18}}}, "fallback"),
+    ],
+    ids=["second metric", "first metric", "unit", "strategy", "targeting"],
+)
+def test_a_value_that_it_does_not_know_stops_neither_the_others_nor_a_pause(older, tmp_path, value, reason):
+    key, other = older.create(), older.create()
+    variant, document = older.assign(key, "u1")["variant"], stored(older, key)
+    document["definition"] |= value
+    save(older, document)
+    assert older.assign(key, "u1").items() >= {"variant": variant, "reason": reason}.items()
+    older.assign(other, "u1")
+    eventually(lambda: older.total(other) == 1)
+    older.do(other, "pause")
+    assert older.assign(other, "u1")["reason"] == "paused"
+
+    eventually(lambda: allocation(older, key)["alarms"] == ["updater_failing"])
+    assert any(problem.startswith(f"{key} was saved by a newer") for problem in older.status()["problems"])
+    assert older.show(key).items() >= value.items()
+    refused(older.try_edit(key, description="Changed"), 503, "newer release")
+    refused(older.try_do(key, "ship", variant="b"), 503, "newer release")
+    refused(older.http.get(f"/admin/experiments/{key}/results"), 503, "newer release")
+    (file := tmp_path / f"{key}.json").write_text(json.dumps({"variants": variants("a", "b")}))
+    assert "newer release" in Cli(older).error("apply", file)
+    assert key in Cli(older)("show", key)
+    with Visitor(older.url, older.token) as visitor:
+        assert "No report" in visitor.get("/ui").text
+        assert "open the page on a newer node" in visitor.get(f"/ui/experiments/{key}").text
+        assert visitor.get(f"/ui/experiments/{key}/pause").status_code == 200
+    assert stored(older, key) == document
+
+    save(older, document | {"state": "paused"})
+    assert older.assign(key, "u1")["reason"] == "paused"
+    older.do(key, "stop")
+    assert older.assign(key, "u1")["reason"] == "stopped"
+    assert stored(older, key)["definition"] == document["definition"]

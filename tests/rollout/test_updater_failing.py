@@ -4,20 +4,18 @@ import asyncio
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, aclosing, contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 from redis import Redis
 
 from allocator.service import clock
 from allocator.service.control import steering, watch
-from allocator.service.control.documents import updater_problems
 from allocator.service.control.updater import Updater
 from allocator.service.node import Node, alongside
 from allocator.service.settings import Settings
 from allocator.store.disk.datadir import DataDir
 from allocator.store.redis import keys
-from allocator.store.redis.notes import read_notes
 from tests.harness.api import ids, ok, variants
 from tests.harness.cli import Cli
 from tests.harness.dashboard import Visitor
@@ -67,12 +65,7 @@ def failing(node, key):
     """Wait for the alarm, and return its sentence."""
     eventually(lambda: "updater_failing" in allocation(node, key)["alarms"])
 
-    async def sentences():
-        async with aclosing(Node(Settings(data_dir=node.data_dir)).client) as client:
-            (notes,) = await read_notes(client, [(generation(node, key), 1)])
-        return updater_problems({key: notes})
-
-    (sentence,) = asyncio.run(sentences())
+    (sentence,) = (problem for problem in node.status()["problems"] if f" {key}:" in problem)
     return sentence
 
 

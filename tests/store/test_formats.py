@@ -73,9 +73,9 @@ def test_a_newer_experiment_in_redis_is_reported_and_the_known_one_served(restor
 
     known = redis.client.hget(keys.shared("experiments"), "plain")
     save(known.replace(b'"format":1', b'"format":2'), "newer")
-    assert restored.status()["problems"] == [
-        "An experiment in Redis is in a newer format: upgrade allocator."
-    ]
+    assert restored.status()["problems"][0] == (
+        "plain was saved by a newer release, whose format this node cannot read: upgrade allocator."
+    )
     assert restored.assign("plain", "u1", peek=True)["reason"] == "split"
     save(known, "known")
 

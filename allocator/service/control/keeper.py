@@ -7,6 +7,7 @@ from contextlib import suppress
 from allocator.core import lifecycle
 from allocator.core.errors import Conflict, NotFound
 from allocator.core.experiment import Experiment
+from allocator.core.stored import PartlyRead
 from allocator.service.control.admin import Admin, Author
 from allocator.service.node import Node
 from allocator.service.snapshot import Snapshot
@@ -57,6 +58,9 @@ async def forward_pauses(node: Node) -> None:
     """Make each pause that was made here during an outage a pause everywhere."""
     for generation in node.data.pauses():
         await node.snapshot.refresh()
+        newer = (one for one in node.snapshot.experiments() if isinstance(one, PartlyRead))
+        if any(one.generation == generation and not one.can_be_halted for one in newer):
+            continue  # it stays on this node until that is upgraded, and must not hold up the other pauses
         for experiment in node.snapshot.experiments():
             if experiment.generation == generation:
                 with suppress(Conflict, NotFound, FileNotFoundError):

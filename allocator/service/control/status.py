@@ -9,8 +9,9 @@ from typing import Literal
 from allocator.core.errors import Conflict, NotFound, Unavailable
 from allocator.core.fields import seconds
 from allocator.core.ids import quoted
+from allocator.core.stored import PartlyRead
 from allocator.service import clock
-from allocator.service.control.documents import Alarm, open_phase_notes, raised_alarms
+from allocator.service.control.documents import Alarm, open_phase_notes, raised_alarms, updater_problems
 from allocator.service.ledger.backfill import being_refilled
 from allocator.service.node import ALIVE_SECONDS, Node
 from allocator.stats.plain import Time
@@ -157,6 +158,9 @@ async def _with_backlogs_and_alarms(node: Node, found: Status) -> Status:
         )
     elif age and age > _COUNTER_LATE_SECONDS:
         problems.append(f"Counting is {age:,.0f} s behind: reports are as old, and bandits and ramps wait.")
+    newer = [one for one in node.snapshot.experiments() if isinstance(one, PartlyRead)]
+    problems += [f"{one.problem}: upgrade allocator." for one in newer]
+    problems += updater_problems(notes)
     return replace(
         found,
         problems=problems,

@@ -78,19 +78,19 @@ class DataDir:
     def snapshot(self) -> Iterator["Experiment"]:
         """Oldest first, so that of two with one key the later comes last."""
         # Commands that only look for the node's address would spend most of their time on these imports.
-        from pydantic import ValidationError
-
-        from allocator.core.experiment import Experiment
+        from allocator.core.stored import read_stored
 
         found = []
         for path in self._snapshot.glob("*.json"):
             try:
-                found.append(Experiment.model_validate_json(path.read_bytes()))
+                document = path.read_bytes()
             except FileNotFoundError:
                 continue
-            except ValidationError as error:
-                if any(problem["loc"] == ("format",) for problem in error.errors()):
-                    raise newer_format(path) from None
+            if experiment := read_stored(document, None):
+                found.append(experiment)
+            elif document.startswith(b'{"format":') and not document.startswith(b'{"format":1,'):
+                raise newer_format(path)
+            else:
                 _log.error("%s is damaged: its experiment is unknown here until Redis answers.", path)
         return iter(sorted(found, key=lambda experiment: experiment.created_at))
 
