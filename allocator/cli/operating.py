@@ -98,7 +98,7 @@ def restore(
     when = clock.iso(taken.taken_at)
     print(f"Restored {_experiments(len(taken.generations))}, as of {when}.")
     if kept:
-        print(f"Kept this node's newer definitions of {_experiments(kept)}.")
+        print(f"Kept the newer definitions of {_experiments(kept)}.")
     print("What came later follows from the archive and the journals, as far as they have it.")
     if is_read_only:
         print("Another Redis may be using the archive, so this one only reads it: see `allocator status`.")
@@ -121,7 +121,7 @@ def rebuild(
 @app.command(rich_help_panel=_PANEL)
 def reset(
     force: Annotated[
-        bool, Option("--force", help="If Redis holds other experiments, serve those and drop this node's.")
+        bool, Option("--force", help="Serve another Redis's experiments, or do without a broken archive.")
     ] = False,
     note: Annotated[str | None, Option(help="Why, for the history.")] = None,
     url: Url = None,

@@ -34,11 +34,6 @@ class PartlyRead(Experiment):
     serves: Serving = Field(exclude=True)
 
     @property
-    def needs_backfill(self) -> bool:
-        """A counter finds the users of only those experiments that it counts."""
-        return bool(self.definition.metrics) and super().needs_backfill
-
-    @property
     def can_be_halted(self) -> bool:
         """A pause or a stop leaves the definition alone, but saving one also claims the layer's range."""
         return self.written.keys() == {"definition"} and "layer" not in self.unread

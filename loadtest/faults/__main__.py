@@ -10,7 +10,7 @@ import tempfile
 import traceback
 from pathlib import Path
 
-from loadtest.faults import counting, failovers, losses, outages, processes, replicas, storage  # noqa: F401 (they register)
+from loadtest.faults import counting, failovers, losses, outages, processes, replicas, steering, storage  # noqa: F401 (they register)
 from loadtest.faults.rig import FAULTS, Rig
 
 _LONGEST_WAIT = 0.25

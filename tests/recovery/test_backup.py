@@ -128,7 +128,7 @@ def test_a_restore_takes_nothing_back_and_revives_what_was_deleted(source, tmp_p
     done(source, "backup", tmp_path / "later")
 
     assert "--force" in refused(source, "restore", tmp_path / "backup")
-    assert "Kept this node's newer definitions" in done(source, "restore", tmp_path / "backup", "--force")
+    assert "Kept the newer definitions" in done(source, "restore", tmp_path / "backup", "--force")
     eventually(lambda: source.total(key, "conversions") == 30 and source.counts(key) == users)
     assert users["c"]
 

@@ -152,6 +152,7 @@ class Admin:
         return await self.save(stored, _versioned(stored.experiment, change), Author("updater"))
 
     async def _read(self, key: str) -> Stored:
+        await self._node.snapshot.refresh()  # which first puts back what Redis has lost
         found = await self._node.catalog.read([key]) if KEY.fullmatch(key) else None
         if not found:
             raise unknown_experiment(key)

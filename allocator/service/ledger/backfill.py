@@ -5,6 +5,7 @@ Redis has lost.
 """
 
 import asyncio
+import time
 from collections.abc import Mapping, Sequence
 
 from allocator.core.errors import Unavailable
@@ -19,9 +20,11 @@ from allocator.store.archive.files import MissingFile
 from allocator.store.archive.records import Records
 from allocator.store.redis.jobs import Job, note_job
 from allocator.store.redis.ledger import LEASE, LEASE_SECONDS
+from allocator.store.redis.stream import Volume
 
 # For clocks that differ, and for a worker that was just reconnecting.
 _MARGIN_MS = 1_000
+_RETRY_SECONDS = 5.0
 _ROWS_AT_ONCE = 1_000_000
 
 
@@ -42,11 +45,12 @@ class Backfiller:
         self._obeyed_at: dict[str, int] = {}  # since when every worker has consulted the ledger
         self._called_at: dict[str, int] = {}  # when each refill was first seen, by its token
         self._percent = 0
+        self._retry_at = 0.0
 
     async def step(self) -> None:
         node = self._node
         experiments, revision = node.snapshot.view(consulting_ledger), node.snapshot.revision
-        if not experiments:
+        if not experiments or time.monotonic() < self._retry_at:
             return
         refills = await self._due_refills(experiments)
         edited = [one for one in experiments if one.needs_backfill]
@@ -96,34 +100,49 @@ class Backfiller:
         node, self._percent = self._node, 0
         try:
             async with alongside(clock.repeat("Showing the ledger's progress", self._show_progress, 1)):
-                await self._fill([one for one in experiments if one.started])
+                lacking = await self._fill([one for one in experiments if one.started])
         except (OSError, Unavailable) as error:
-            reason = f"the archive's {error}" if isinstance(error, MissingFile) else str(error).rstrip(".")
-            await note_job(node.client, LEASE, Job(failure=reason))
+            await note_job(node.client, LEASE, Job(failure=str(error).rstrip(".")))
             raise
-        for generation in backfills:
+        for generation in backfills - lacking.keys():
             await node.ledger.note_backfilled(generation)
-        for generation, token in refills.items():
-            await node.ledger.note_refilled(generation, token)
-        await note_job(node.client, LEASE, Job())
+        for generation in refills.keys() - lacking.keys():
+            await node.ledger.note_refilled(generation, refills[generation])
+        failure = None
+        if lacking:
+            keys = ", ".join(one.key for one in experiments if one.generation in lacking)
+            failure = f"the archive's {min(lacking.values())}: put it back, or stop {keys}"
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+        await note_job(node.client, LEASE, Job(failure=failure))
 
-    async def _fill(self, experiments: Sequence[Experiment]) -> None:
-        if not experiments:
-            return
-        node, found = self._node, FirstEnrolments(experiments)
+    async def _fill(self, experiments: Sequence[Experiment]) -> dict[str, str]:
+        """Returns, by generation, a missing file that it needs. The others are not held up by those."""
+        node, found, lacking = self._node, FirstEnrolments(experiments), dict[str, str]()
         log, reader = await node.stream.state(), LogReader(node, COLUMNS)
-        began_at = min(one.phases["live"].opened_at for one in experiments)
         if log.archived:
             await checked_archive(node, self._records)
-        async for part in reader.parts(0, log.last):
-            if part.volume is None or part.volume.written_at >= began_at - _MARGIN_MS:
-                await asyncio.to_thread(_read, part, found)
+        async for part in reader.parts(0, log.last if experiments else 0):
+            if needing := [one.generation for one in experiments if _may_enrol(part.volume, one)]:
+                try:
+                    await asyncio.to_thread(_read, part, found)
+                except MissingFile as error:
+                    lacking |= dict.fromkeys(needing, str(error))
             if found.rows >= _ROWS_AT_ONCE or part.last == log.last:
                 await node.ledger.enrol(await asyncio.to_thread(found.take, clock.now()))
                 self._percent = 100 * part.last // log.last
+        return lacking
 
     async def _show_progress(self) -> None:
         await note_job(self._node.client, LEASE, Job(self._percent))
+
+
+def _may_enrol(volume: Volume | None, experiment: Experiment) -> bool:
+    """A volume in format 1, whose time is 0, has no cells: an upgrade has carried those."""
+    if volume is None:
+        return True
+    if volume.written_at < experiment.phases["live"].opened_at - _MARGIN_MS:
+        return False
+    return "carried" in volume.kinds or volume.may_have_answers_of(experiment.generation)
 
 
 def _read(part: Part, found: FirstEnrolments) -> None:

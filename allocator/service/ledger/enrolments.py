@@ -22,7 +22,7 @@ class FirstEnrolments:
     def __init__(self, experiments: Sequence[Experiment]) -> None:
         self.rows = 0
         self._experiments = experiments
-        self._generations = pa.array([one.generation for one in experiments])
+        self._generations = pa.array([one.generation for one in experiments], pa.string())
         self._phases = pa.array([one.phases["live"].id for one in experiments], pa.int32())
         self._parts = [np.empty(0, _ROW)]
 

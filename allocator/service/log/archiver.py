@@ -72,6 +72,12 @@ class Archiver:
         listed = await node.stream.volumes()
         log = await self._custodian.confirm()
         await self._check_era(era)
+        # A volume is described before it is listed. Any beyond those is one that Redis has lost.
+        known = [*listed, *(volume for _, volume in await self._cuts.next_written())]
+        described = await asyncio.to_thread(self._records.last_batch, log.id)
+        if described > (known[-1].last if known else 0):
+            await self._custodian.catch_up()
+            raise Unavailable("Redis was behind the archive.", "not_ready")
         await asyncio.to_thread(self._records.describe_only, log.id, listed)
         for kind, names in published.items():
             for name in names - {volume.name for volume in listed}:

@@ -85,7 +85,7 @@ class CutWriter:
         began = table["timestamp"][0].value if kind == "assignments" else clock.now()
         name = volume_name(day_folder(began), cut.first, self._node.client.store)
         volume = self._archive.write(name, cut.last, chain([first], tables))
-        return msgspec.structs.replace(volume, cut_at=cut.at, offsets=offsets)
+        return msgspec.structs.replace(volume, offsets=offsets)
 
     async def _read(self, after: int, last: int) -> list[Batch]:
         batches = (await self._node.stream.read(after, last)).batches

@@ -14,7 +14,8 @@ from allocator.service import clock
 from allocator.service.node import Node
 from allocator.service.recovery.recollection import Recollection
 from allocator.service.recovery.reinstate import Occasion, reinstate
-from allocator.store.batches import Answers, Changes, Events, Kind
+from allocator.service.recovery.shards import mind_shards
+from allocator.store.batches import NO_ROWS, Answers, Changes, Events, Kind
 from allocator.store.disk.following import Place
 from allocator.store.disk.journal import HEADER
 from allocator.store.disk.meters import read_gauges
@@ -65,6 +66,8 @@ class Drainer:
                 raise upgrading()
         for segment in sorted(behind, key=lambda one: not one.holds_changes):
             await self._drain(segment)
+        if behind and any(self._node.snapshot.view(_keeping_ledgers).values()):
+            await mind_shards(self._node)
         if not held:
             self._drained_until = began
         await self._beat()
@@ -115,7 +118,8 @@ class Drainer:
                 self._node.meter.count("journal_damaged_records", by=stretch.damaged)
 
     async def _append_answers(self, place: Place, segment: Segment, frames: list[bytes]) -> int:
-        node, batches = self._node, list[tuple[Kind, bytes]]()
+        node = self._node
+        batches: list[tuple[Kind, bytes]] = []
         if frames:
             answers = Answers.of(segment.writer, frames)
             self._give_way()
@@ -123,13 +127,12 @@ class Drainer:
             await node.ledger.enrol(list(_enrolments(answers, node.snapshot.view(_keeping_ledgers))))
             batches.append(("assignments", msgspec.msgpack.encode(answers)))
         limit = node.settings.stream_limit
-        return (await node.stream.append(place, batches, limit, Tallies())).unless_full()
+        return await self._append(place, batches, limit, Tallies())
 
     async def _append_events(self, place: Place, frames: list[bytes]) -> int:
         tallies = Tallies(sum(len(msgspec.msgpack.decode(frame, type=Events).events) for frame in frames))
         batches: list[tuple[Kind, bytes]] = [("events", frame) for frame in frames]
-        limit = self._node.settings.events_limit
-        return (await self._node.stream.append(place, batches, limit, tallies)).unless_full()
+        return await self._append(place, batches, self._node.settings.events_limit, tallies)
 
     async def _append_changes(self, place: Place, frames: list[bytes]) -> int:
         node, recollection = self._node, Recollection()
@@ -139,7 +142,16 @@ class Drainer:
         await reinstate(node.client, recollection, Occasion())
         await node.snapshot.refresh()
         batches = [batch for changes in saves for batch in changes.batches]
-        return (await node.stream.append(place, batches, node.settings.events_limit, Tallies())).unless_full()
+        return await self._append(place, batches, node.settings.events_limit, Tallies())
+
+    async def _append(
+        self, place: Place, batches: list[tuple[Kind, bytes]], limit: int, tallies: Tallies
+    ) -> int:
+        """A stretch with no facts is logged too, so that the archive learns of the offset."""
+        appended = await self._node.stream.append(
+            place, batches or [("definitions", NO_ROWS)], limit, tallies
+        )
+        return appended.unless_full()
 
     def _answers_held(self) -> bool:
         """Whether a worker has answers in memory that it could not write."""

@@ -110,7 +110,8 @@ class AnswerReader:
                         yield table
 
     def _wanted(self, volume: Volume) -> bool:
-        return volume.latest >= self._since and volume.earliest < self._until
+        is_in_time = volume.latest >= self._since and volume.earliest < self._until
+        return is_in_time and volume.may_have_answers_of(self._generation)
 
     def _mine(self, table: pa.Table) -> pa.Table:
         tests = [

@@ -12,7 +12,7 @@ from allocator.service.ledger.backfill import being_refilled
 from allocator.service.node import ALIVE_SECONDS, Node, alive
 from allocator.service.recovery.catching_up import catch_up, fenced
 from allocator.service.recovery.ownership import Ownership
-from allocator.service.recovery.rebuilding import holds_experiments
+from allocator.service.recovery.rebuilding import check_described, holds_experiments
 from allocator.service.recovery.reinstate import Occasion
 from allocator.service.results.freshness import wait_for_answers
 from allocator.service.upgrade import upgrader
@@ -20,8 +20,8 @@ from allocator.store.archive.files import Archive, MissingFile
 from allocator.store.archive.records import Records
 from allocator.store.disk.backup_file import Archived, Batch, Key, Summary, records, writing
 from allocator.store.formats import FORMAT, format_of, store_name, upgraded_id, upgrading
-from allocator.store.redis import dump, identity, ledger, pulse, splice
-from allocator.store.redis.client import Client
+from allocator.store.redis import dump, identity, keys, ledger, pulse, splice
+from allocator.store.redis.client import Client, pairs
 from allocator.store.redis.jobs import read_job
 from allocator.store.redis.stream import Stream
 
@@ -32,6 +32,11 @@ class Restored(NamedTuple):
     backup: Summary
     kept: int  # definitions that the archive or the node had newer than the backup's
     is_read_only: bool  # another Redis may still be writing to the archive
+
+
+class _LogPosition(NamedTuple):
+    id: str
+    archived: int
 
 
 async def back_up(client: Client, path: Path, own_archive_uri: str) -> Summary:
@@ -59,16 +64,18 @@ async def back_up(client: Client, path: Path, own_archive_uri: str) -> Summary:
 
 async def restore(node: Node, path: Path, force: bool) -> Restored:
     """Load the backup, and then catch it up as any Redis that has gone back in time."""
-    backup, ownership = _checked(path), Ownership(node)
+    (backup, log), ownership = _checked(path), Ownership(node)
     held = await identity.held(node.client)
-    if held and not force and await _would_replace(node, held):
+    if held and not force and await _would_replace(node, held, backup):
         raise Conflict(
             "Redis holds experiments: give --force to replace its data with the backup's.", "not_empty"
         )
     # Nodes that have experiments keep to their store, and those that have none join whichever is there.
     store = node.data.store_id() if node.snapshot.experiments() else upgraded_id(backup.store)
     owner, is_newcomer = await ownership.owner(), not node.data.store_id()
-    is_in_use = owner is not None and not await ownership.has_stopped(owner)
+    is_in_use = owner is not None and not (
+        await ownership.is_this_redis(owner) or await ownership.has_stopped(owner)
+    )
     is_other_archive = backup.archive not in (None, ownership.records.id())
     if is_other_archive and not backup.with_archive:
         raise Conflict(
@@ -79,6 +86,7 @@ async def restore(node: Node, path: Path, force: bool) -> Restored:
         raise Conflict(
             "This node's archive is in use by another deployment: check --archive.", "wrong_archive"
         )
+    await check_described(node, log.id, log.archived, backup.store)
 
     before, data_format = await identity.stamped(node.client), format_of(backup.store)
     async with fenced(node, before, identity.RESTORING, store, data_format) as client:
@@ -86,7 +94,7 @@ async def restore(node: Node, path: Path, force: bool) -> Restored:
             ownership.records.mark(backup.archive)
         await dump.clear(client)
         await _load(client, Archive(node.settings.archive_uri), path, backup)
-        await splice.name_log(client, store_name(backup.store))
+        await splice.name_log(client, log.id)
         kept = await catch_up(
             node, client, owner, Occasion("restore", "operator", revives=backup.generations)
         )
@@ -114,24 +122,30 @@ async def wait_for_ledger(node: Node) -> None:
             await asyncio.sleep(0.1)
 
 
-async def _would_replace(node: Node, held: str) -> bool:
+async def _would_replace(node: Node, held: str, backup: Summary) -> bool:
     """A private Redis that was emptied has usually been rebuilt by the time that its operator restores it."""
-    if identity.is_interim(held) or await identity.was_rebuilt_unasked(node.client):
+    if identity.is_interim(held):
+        return False
+    if held == upgraded_id(backup.store) and await identity.was_rebuilt_unasked(node.client):
         return False
     return await holds_experiments(node, held)
 
 
-def _checked(path: Path) -> Summary:
+def _checked(path: Path) -> tuple[Summary, _LogPosition]:
+    state: dict[bytes, bytes] = {}
     for record in records(path):
         if isinstance(record, Key):
             sound = dump.is_ours(record)
+            if keys.without_prefix(record.name) == b"log:state":
+                state = pairs(record.contents)
         else:
             sound = not isinstance(record, Archived) or ".." not in record.volume.name
         if not sound:
             raise Invalid(f"{path} holds data that is not allocator's.")
     assert isinstance(record, Summary)
     identity.checked(record.store, path)
-    return record
+    log = state.get(b"id", b"").decode() or store_name(record.store)
+    return record, _LogPosition(log, int(state.get(b"archived", 0)))
 
 
 async def _load(client: Client, archive: Archive, path: Path, backup: Summary) -> None:

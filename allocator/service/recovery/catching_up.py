@@ -5,6 +5,7 @@ The nodes' journals then add what the archive lacks, the ledger is refilled, and
 
 import asyncio
 import logging
+import math
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, asynccontextmanager
@@ -17,15 +18,15 @@ from allocator.service import clock
 from allocator.service.node import Node, alongside
 from allocator.service.recovery.recollection import Recollection
 from allocator.service.recovery.reinstate import Occasion, reinstate
+from allocator.service.recovery.shards import invalidate_ledger
 from allocator.store.archive.files import Archive, MissingFile
 from allocator.store.archive.records import Owner, Records
 from allocator.store.batches import DefinitionRow, EpochRow, Kind
-from allocator.store.formats import FORMAT, in_format
+from allocator.store.formats import FORMAT, in_format, store_name
 from allocator.store.redis import identity, pulse, splice
 from allocator.store.redis.catalog import Catalog
 from allocator.store.redis.client import Client
 from allocator.store.redis.format_1 import OldStore
-from allocator.store.redis.ledger import Ledger
 from allocator.store.redis.stream import Stream, Volume
 
 _READ_AT_ONCE = 16
@@ -55,7 +56,7 @@ async def catch_up(node: Node, client: Client, owner: Owner | None, occasion: Oc
     log = await stream.state()
     if not log.is_listed:
         await OldStore(client).list_volumes()
-    volumes = await asyncio.to_thread(Records(uri).volumes, log.id)
+    volumes = await asyncio.to_thread(described_volumes, uri, log.id, log.archived, store_name(client.store))
 
     adopted = [volume for volume in volumes if volume.last > log.archived]
     recollection = await asyncio.to_thread(recall, Archive(uri), adopted)
@@ -65,16 +66,24 @@ async def catch_up(node: Node, client: Client, owner: Owner | None, occasion: Oc
 
     await splice.begin(client, volumes)
     await splice.finish(client, limit)
-    await doubt_ledger(client)
+    await invalidate_ledger(client)
     await pulse.restart(client, max(owner.pulse if owner else 0, node.snapshot.landmarks.pulse))
     await pulse.set_read_only(client, owner is not None)
     return put_back
 
 
-async def doubt_ledger(client: Client) -> None:
-    experiments = [stored.experiment for stored in await Catalog(client).read_all()]
-    await Ledger(client).call_for_refill([one.generation for one in experiments if one.keeps_ledger])
-    await Ledger(client).begin_era()
+def described_volumes(uri: str, log: str, archived: int, store: str) -> list[Volume]:
+    """The archive's, for a Redis that lists them up to the batch `archived`. It refuses a gap, and blocks."""
+    volumes = Records(uri).volumes(log, archived)
+    begins = volumes[0].first if volumes else math.inf
+    if begins > archived + 1 and Records(uri).has_owned(log):
+        # The oldest may have been deleted, if their files have been too.
+        first = Archive(uri).first_batch(store)
+        if archived and volumes:
+            raise OSError(f"volumes/ has no file for the batches {archived + 1} to {begins - 1}")
+        if not archived and first is not None and first < begins:
+            raise OSError(f"volumes/ has no file for the batches from {first}")
+    return volumes
 
 
 def recall(archive: Archive, volumes: Sequence[Volume]) -> Recollection:

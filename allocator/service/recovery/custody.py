@@ -9,23 +9,23 @@ from allocator.core.errors import Conflict, Unavailable
 from allocator.service import clock
 from allocator.service.log.archive_check import checked_archive, wrong_archive
 from allocator.service.node import Node
-from allocator.service.recovery.catching_up import catch_up, doubt_ledger, fenced
+from allocator.service.recovery.catching_up import catch_up, fenced
 from allocator.service.recovery.ownership import Ownership
-from allocator.service.recovery.rebuilding import refill
+from allocator.service.recovery.rebuilding import check_described, refill
 from allocator.service.recovery.reinstate import Occasion
+from allocator.service.recovery.shards import mind_shards
 from allocator.service.recovery.standing import BEAT_MS, Standing, standing
 from allocator.store.archive.records import Owner, Records
 from allocator.store.formats import format_of
-from allocator.store.redis import identity, pulse
+from allocator.store.redis import identity
 from allocator.store.redis.client import Recovering, StoreLost
 from allocator.store.redis.stream import LogState
 
-_MARKING_SECONDS = 5.0
 _log = logging.getLogger(__name__)
 
 
 class Custodian:
-    """Every node has one."""
+    """It runs on every node."""
 
     def __init__(self, node: Node) -> None:
         self.log: LogState | None = None  # as last seen, while this Redis owns the archive
@@ -58,6 +58,12 @@ class Custodian:
             return log
         raise Unavailable("This Redis does not own the archive.", "not_ready")
 
+    async def catch_up(self) -> None:
+        """For a caller that has found the archive to be ahead, whatever its pulse says."""
+        async with self._looking:
+            self.log = None
+            await self._catch_up(await self._ownership.owner())
+
     async def _look(self, must_beat: bool) -> LogState | None:
         async with self._looking:
             self.log = None
@@ -80,7 +86,7 @@ class Custodian:
             await self._catch_up(owner)
         if found is not Standing.OWNER or not log.is_listed:
             return None
-        if log.archive is None and not await node.presence.hold("marking", here.node, _MARKING_SECONDS):
+        if not await self._ownership.may_claim(node.client):
             return None
         is_fresh = owner and owner.pulse == log.pulse and clock.now() - owner.written_at < BEAT_MS / 2
         if not must_beat and is_fresh and not log.is_read_only:
@@ -90,18 +96,17 @@ class Custodian:
 
     async def _beat(self, owner: Owner | None) -> None:
         node = self._node
-        if await pulse.some_shard_went_back(node.client):
-            self._note_rollback("A shard of Redis has lost recent writes: refilling the ledger.")
-            await doubt_ledger(node.client)
         self._pulse = await self._ownership.claim(node.client, node.snapshot.store, owner)
-        await pulse.beat_shards(node.client, self._pulse)
-        if node.settings.redis_url:
-            await enter_absent_nodes(node, self._ownership.records)
+        with suppress(Unavailable):  # a full Redis refuses these, and only archiving can make room
+            await mind_shards(node)
+            if node.settings.redis_url:
+                await enter_absent_nodes(node, self._ownership.records)
 
     async def _catch_up(self, owner: Owner | None) -> None:
         node, store = self._node, self._node.snapshot.store
         # An archive that cannot be used must not leave Redis fenced off.
-        await asyncio.to_thread(self._ownership.records.volumes, (await node.stream.state()).id)
+        log = await node.stream.state()
+        await check_described(node, log.id, log.archived, store)
         before = await identity.stamped(node.client)
         if not before or identity.checked(before, "The data in Redis") != store:
             return
@@ -111,34 +116,34 @@ class Custodian:
             self._note_rollback("Redis had lost recent writes: it was caught up from the archive.")
 
     async def _resume(self) -> None:
-        """What a process began, if that has died."""
+        """Finish a catch-up whose process has died. Only a node that has the right archive may."""
         node, store = self._node, self._node.snapshot.store
         self.log, before = None, await identity.stamped(node.client)
-        kind = identity.interim_kind(before, store)
+        kind, owner = identity.interim_kind(before, store), await self._ownership.owner()
+        if not before or not owner or owner.store != store:
+            return
         with suppress(Conflict):
-            if before and kind == identity.CATCHING_UP:
+            if kind == identity.CATCHING_UP:
                 async with fenced(node, before, kind, store, format_of(before)) as client:
-                    await catch_up(node, client, await self._ownership.owner(), Occasion())
+                    await catch_up(node, client, owner, Occasion())
             elif kind == identity.REBUILDING:
-                await refill(node, await self._ownership.owner(), Occasion("rebuild"))
+                await refill(node, owner, Occasion("rebuild"))
 
     async def _rebuild_private_redis(self) -> bool:
-        """Not if the archive followed a shared Redis: this node may only lack its URL."""
+        """Only if the archive says that it followed one: the node may just lack its URL, or its archive."""
         node, ownership = self._node, self._ownership
         self.log = None
         if node.settings.redis_url or await identity.stamped(node.client):
             return False
-        if owner := await ownership.owner():
-            is_mine = (
-                owner.is_private and owner.store == node.snapshot.store and await ownership.has_stopped(owner)
-            )
-        else:
-            is_mine = not node.settings.archive and await asyncio.to_thread(ownership.records.id) is None
-        if is_mine:
-            await refill(node, owner, Occasion("rebuild"))
-            await identity.note_rebuilt_unasked(node.client)
-            self._note_rollback("The private Redis was empty: it was rebuilt from the archive.")
-        return is_mine
+        owner = await ownership.owner()
+        if not owner or not owner.is_private or owner.store != node.snapshot.store:
+            return False
+        if not await ownership.has_stopped(owner):
+            return False
+        await refill(node, owner, Occasion("rebuild"))
+        await identity.note_rebuilt_unasked(node.client)
+        self._note_rollback("The private Redis was empty: it was rebuilt from the archive.")
+        return True
 
     def _note_rollback(self, sentence: str) -> None:
         _log.error(sentence)

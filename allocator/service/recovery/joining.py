@@ -5,6 +5,7 @@ Arrow is imported only when that happens, which keeps the drainer's process smal
 
 import asyncio
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from allocator.core.errors import Unavailable
@@ -36,6 +37,18 @@ async def found_or_adopt(node: Node) -> None:
             "store_lost",
         )
     await identity.join(node.client)
+    await _claim_archive(node)
+
+
+async def _claim_archive(node: Node) -> None:
+    """At once, so that there is no time in which the archive could not rebuild Redis."""
+    from allocator.service.recovery.ownership import Ownership
+
+    await node.snapshot.refresh()
+    ownership = Ownership(node)
+    with suppress(OSError):  # the updater's process tries again, and says why
+        if await ownership.may_claim(node.client):
+            await ownership.claim(node.client, node.snapshot.store, None)
 
 
 def _adopt(node: Node, records: "Records", owner: "Owner") -> None:

@@ -4,18 +4,20 @@ import asyncio
 import hashlib
 import secrets
 import socket
+from contextlib import aclosing
 
 from allocator.core.errors import Conflict, Unavailable
 from allocator.service import clock
 from allocator.service.node import ALIVE_SECONDS, Node
 from allocator.service.recovery.standing import GONE_MS, Here, has_stopped
 from allocator.store.archive.records import Owner, Records
-from allocator.store.redis import pulse
+from allocator.store.redis import identity, pulse
 from allocator.store.redis.client import Client
 from allocator.store.redis.presence import Presence
 from allocator.store.redis.stream import Stream
 
 _CLOCKS_DIFFER_MS = 1_000
+_MARKING_SECONDS = 5.0
 
 
 class Ownership:
@@ -23,7 +25,9 @@ class Ownership:
         self.records = Records(node.settings.archive_uri)
         self._node = node
         self._name = node.data.node_id()
-        place = f"{socket.gethostname()} {node.data.root.resolve()}"
+        url = node.settings.redis_url
+        redis_address = url.get_secret_value().rpartition("@")[2].partition("?")[0] if url else "private"
+        place = f"{socket.gethostname()} {node.data.root.resolve()} {redis_address}"
         self._machine = hashlib.sha256(place.encode(errors="replace")).hexdigest()[:16]
         self._marked = ""
 
@@ -41,6 +45,15 @@ class Ownership:
         lately = {name for name, at in absent.items() if now - 1000 * at < GONE_MS}
         return has_stopped(owner, Here(self._name, self._machine, lately | {self._name}), now)
 
+    async def is_this_redis(self, owner: Owner) -> bool:
+        """Whether the Redis that this node is given is the owner, though some of its shards may be empty."""
+        async with aclosing(self._node.new_client()) as client:
+            client.store = owner.store
+            if await identity.held(client) != owner.store:
+                return False
+            log = await Stream(client).state()
+        return log.pulse >= owner.pulse and not log.is_read_only
+
     async def outwait_owner(self) -> Owner | None:
         """Refuse if its nodes go on writing to the archive."""
         began = clock.now()
@@ -53,6 +66,11 @@ class Ownership:
                 )
             await asyncio.sleep(0.5)
         return owner
+
+    async def may_claim(self, client: Client) -> bool:
+        """Only one node may give an archive its id."""
+        is_marked = (await Stream(client).state()).archive is not None
+        return is_marked or await Presence(client).hold("marking", self._name, _MARKING_SECONDS)
 
     async def claim(self, client: Client, store: str, owner: Owner | None) -> int:
         """Move the pulse on from `owner`'s, in Redis and then in the archive. Returns it."""

@@ -2,12 +2,13 @@
 
 import asyncio
 import secrets
-from contextlib import aclosing
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
 
 from allocator.core.errors import Conflict, Unavailable
 from allocator.service.control.admin import Author
 from allocator.service.node import Node
-from allocator.service.recovery.catching_up import catch_up, fenced
+from allocator.service.recovery.catching_up import catch_up, described_volumes, fenced
 from allocator.service.recovery.ownership import Ownership
 from allocator.service.recovery.reinstate import Occasion
 from allocator.store.archive.records import Owner
@@ -56,26 +57,35 @@ async def reset(node: Node, author: Author, force: bool) -> str:
     if not store:
         node.data.belong_to(await identity.join(node.client))
         return "This node has begun a new deployment."
-    await refill(node, owner, Occasion("reset", *author))
-    source = "the archive and the journals" if owner else "the journals alone"
+    try:
+        await refill(node, owner, Occasion("reset", *author))
+        source = "the archive and the journals" if owner else "the journals alone"
+    except Unavailable as error:
+        if not force or error.code != "archive_unavailable":
+            raise
+        await refill(node, owner, Occasion("reset", *author), afresh=True)
+        source = "the journals alone"
     return f"Put back the experiments; the counts come from {source}."
 
 
-async def refill(node: Node, owner: Owner | None, occasion: Occasion) -> None:
-    """And take the archive over from `owner`, which must have stopped."""
+async def refill(node: Node, owner: Owner | None, occasion: Occasion, afresh: bool = False) -> None:
+    """Fill Redis, and take the archive over from `owner`, which must have stopped. With no owner, or `afresh`,
+    an empty Redis begins a new log."""
     store, before = node.data.store_id(), await identity.stamped(node.client)
     held = identity.checked(before, "The data in Redis") if before else None
-    keeps_data = held == store or identity.interim_kind(held, store) == identity.CATCHING_UP
+    keeps_data = not afresh and (held == store or identity.interim_kind(held, store) == identity.CATCHING_UP)
+    # Batches that are numbered from 1 again must never be taken for the earlier ones.
+    log = owner.log if owner and not afresh else secrets.token_hex(8)
     if before and keeps_data:
         fence = fenced(node, before, identity.CATCHING_UP, store, format_of(before))
     else:
+        await check_described(node, log, 0, store)
         fence = fenced(node, before, identity.REBUILDING, store)
     ownership = Ownership(node)
     async with fence as client:
         if not keeps_data:
             await dump.clear(client)
-            # Batches that are numbered from 1 again must never be taken for the earlier ones.
-            await splice.name_log(client, owner.log if owner else secrets.token_hex(8))
+            await splice.name_log(client, log)
         await catch_up(node, client, owner, occasion)
         if owner:
             await ownership.claim(client, store, owner)
@@ -110,28 +120,28 @@ async def _is_whole(node: Node) -> bool:
 
 async def _owner_that_has_stopped(node: Node) -> Owner | None:
     ownership = Ownership(node)
-    try:
+    with _as_unavailable():
         await asyncio.to_thread(ownership.records.id)  # which refuses a newer format
         owner = await ownership.owner()
-        if not owner or not await _is_the_owner(node, owner):
+        if not owner or not await ownership.is_this_redis(owner):
             owner = await ownership.outwait_owner()
-        if owner and owner.store != node.data.store_id():
-            raise Conflict(
-                "This node's archive belongs to another deployment: check --archive.", "wrong_archive"
-            )
-        if owner:
-            await asyncio.to_thread(ownership.records.volumes, owner.log)  # refuse now, if any is missing
-    except OSError as error:
-        raise Unavailable(f"The archive cannot be read: {error}.", "archive_unavailable") from error
+    if owner and owner.store != node.data.store_id():
+        raise Conflict("This node's archive belongs to another deployment: check --archive.", "wrong_archive")
     return owner
 
 
-async def _is_the_owner(node: Node, owner: Owner) -> bool:
-    """As a Cluster still is that has lost some shards, and not the first."""
-    if await identity.held(node.client) != node.data.store_id():
-        return False
-    log = await node.stream.state()
-    return log.pulse >= owner.pulse and not log.is_read_only
+async def check_described(node: Node, log: str, archived: int, store: str) -> None:
+    """Refuse before anything has changed, if the archive could not catch Redis up from that batch."""
+    with _as_unavailable():
+        await asyncio.to_thread(described_volumes, node.settings.archive_uri, log, archived, store)
+
+
+@contextmanager
+def _as_unavailable() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Unavailable(f"The archive cannot be read: {error}.", "archive_unavailable") from error
 
 
 def _other_store() -> Conflict:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from allocator.core.experiment import Epoch, Experiment
+from allocator.core.stored import read_stored
 from allocator.store.batches import Changes, DefinitionRow, EpochRow
 
 
@@ -33,7 +34,7 @@ class Recalled:
 
     def latest(self, held: Experiment | None = None) -> Experiment | None:
         """`held` itself, unless this knows of a later state. A bandit's steps log only their epoch."""
-        logged = Experiment.model_validate_json(self._row.document) if self._row else None
+        logged = read_stored(self._row.document.encode(), None) if self._row else None
         experiment = newest([held, self._experiment, logged])
         if experiment is None or not self.epochs:
             return experiment

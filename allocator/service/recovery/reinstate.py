@@ -66,18 +66,18 @@ class _Reinstatement:
 
     async def run(self, recollection: Recollection) -> None:
         recalled = recollection.generations
-        self._held = {stored.experiment.key: stored for stored in await self._catalog.read_all()}
+        listed = list((await self._catalog.listing()).tokens)
+        self._held = {stored.experiment.key: stored for stored in await self._catalog.read(listed, known={})}
         held = {stored.experiment.generation: stored.experiment for stored in self._held.values()}
+        unreadable = set(listed) - self._held.keys()  # a newer release's
         noted = await self._catalog.deletions(recalled)
         await self._catalog.note_deletions(
             {name: one.deleted_at for name, one in recalled.items() if one.deleted_at > noted.get(name, 0)}
         )
         for generation, one in recalled.items():
-            experiment, deleted_at = (
-                one.latest(held.get(generation)),
-                max(one.deleted_at, noted.get(generation, 0)),
-            )
-            if experiment is None:
+            experiment = one.latest(held.get(generation))
+            deleted_at = max(one.deleted_at, noted.get(generation, 0))
+            if experiment is None or experiment.key in unreadable:
                 continue
             if not is_deleted(experiment, deleted_at):
                 await self._keep(experiment, one, "Redis had lost this definition: it was put back.")
@@ -106,7 +106,9 @@ class _Reinstatement:
             raise _Overtaken
         _log.warning("Redis had lost the latest definition of %s: it was put back.", experiment.key)
         self.put_back += 1
-        self._held |= {one.experiment.key: one for one in await self._catalog.read([experiment.key])}
+        self._held |= {
+            one.experiment.key: one for one in await self._catalog.read([experiment.key], known={})
+        }
 
     async def _delete(self, stored: Stored, at: int) -> None:
         if not await self._catalog.delete(stored, at):

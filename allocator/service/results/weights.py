@@ -37,7 +37,9 @@ class WeightHistory:
             earlier = known.weights[:, : weights.shape[1]]
             weights[: len(earlier)] = 0.0
             weights[: len(earlier), : earlier.shape[1]] = earlier
-            first = known.last.number + 1
+            # One that Redis had lost may have been put back since.
+            lost = np.flatnonzero(np.isnan(earlier[:, 0]))
+            first = 1 + int(lost[0] if len(lost) else len(earlier))
         async for epoch in stored_epochs(self._catalog, experiment, range(first, current.number)):
             weights[epoch.number - 1] = 0.0
             weights[epoch.number - 1, : len(epoch.weights)] = epoch.weights
@@ -50,7 +52,7 @@ class WeightHistory:
         }
 
     async def _leads_to(self, epoch: Epoch, experiment: Experiment) -> bool:
-        """A number can come round again: a draft's epoch is edited, and a restore takes a bandit back."""
+        """A number can come round again: a draft's epoch is edited, and a reset takes a bandit back."""
         if epoch.number >= experiment.epoch.number:
             return epoch == experiment.epoch
         return await self._catalog.epochs(experiment.generation, [epoch.number]) == [epoch]

@@ -11,18 +11,19 @@ from allocator.core.experiment import Experiment
 from allocator.service import clock
 from allocator.service.node import Node, alongside, holding
 from allocator.service.upgrade.carrying import CarriedPhase
-from allocator.store.batches import definition_batch, epochs_batch
+from allocator.store.batches import Kind, definition_batch, epochs_batch
 from allocator.store.formats import FORMAT
 from allocator.store.redis import ledger
 from allocator.store.redis.catalog import Catalog
 from allocator.store.redis.client import Client
 from allocator.store.redis.format_1 import OldStore
 from allocator.store.redis.ledger import Ledger
-from allocator.store.redis.stream import Stream
+from allocator.store.redis.stream import Stream, Tallies
 
 _LEASE_SECONDS = 5.0
 _GONE_SECONDS = 5.0  # an old node that has been silent for so long is not waited for
 _LOOK_SECONDS = 5.0  # between looks at a store that needed nothing
+_NO_LIMIT = 1 << 50
 _EPOCHS_PER_BATCH = 2_000
 _log = logging.getLogger(__name__)
 
@@ -84,7 +85,7 @@ async def convert(client: Client) -> None:
     for experiment in experiments:
         if experiment.generation not in done:
             await _carry_counted(client, experiment)
-            await old.note_carried(experiment.generation)
+            await old.note_carried(experiment)
     await old.carry_offsets()
     await old.end_counted_data()
     waiting = await old.waiting_events()
@@ -96,8 +97,34 @@ async def convert(client: Client) -> None:
 
 
 async def finish(client: Client) -> None:
+    await _log_old_nodes_changes(client)
     with_ledgers = [one for one in await _experiments(client) if one.keeps_ledger and one.started]
     await OldStore(client).delete({f"{one.generation}:{one.phases['live'].id}" for one in with_ledgers})
+
+
+async def _log_old_nodes_changes(client: Client) -> None:
+    """They could still edit and delete experiments after those were carried, and logged none of it."""
+    catalog, carried = Catalog(client), await OldStore(client).carried()
+    batches: list[tuple[Kind, bytes]] = []
+    for experiment in await _experiments(client):
+        before = carried.pop(experiment.generation, None)
+        version, epoch = (before.version, before.epoch.number) if before else (0, 0)
+        if experiment.version > version:
+            later = [
+                entry for entry in await catalog.history(experiment.generation) if entry["version"] > version
+            ]
+            batches += [("definitions", definition_batch(experiment, clock.now(), entry)) for entry in later]
+            epochs = await catalog.weights(
+                experiment.generation, range(epoch + 1, experiment.epoch.number + 1)
+            )
+            batches.append(("epochs", epochs_batch(experiment, epochs)))
+    deleted = dict.fromkeys(carried.keys() - (await catalog.deletions(carried)).keys(), clock.now())
+    batches += [
+        ("definitions", definition_batch(carried[name], at, None, True)) for name, at in deleted.items()
+    ]
+    for batch in batches:
+        await Stream(client).append(None, [batch], _NO_LIMIT, Tallies())
+    await catalog.note_deletions(deleted)
 
 
 async def _carry_counted(client: Client, experiment: Experiment) -> None:

@@ -61,8 +61,10 @@ class Archive:
             raise
         # Redis is about to drop its copy.
         self._storage.flush([_pending(name, kind) for kind in kinds])
-        now = time.time_ns() // 1_000_000
-        return Volume(name, last, writer.earliest, writer.latest, kinds, writer.rows, 0, now, FORMAT)
+        now, generations = time.time_ns() // 1_000_000, tuple(sorted(writer.generations))
+        return Volume(
+            name, last, writer.earliest, writer.latest, kinds, writer.rows, 0, now, FORMAT, generations
+        )
 
     def merge(self, name: str, parts: Sequence[Volume]) -> Volume:
         """Write a pending volume that can replace several."""
@@ -76,7 +78,6 @@ class Archive:
         return msgspec.structs.replace(
             self.write(name, newest.last, facts, replaces),
             level=parts[0].level + 1,
-            cut_at=newest.cut_at,
             offsets={segment: end for part in parts for segment, end in part.offsets.items()},
             upgraded=newest.upgraded,
             upgraded_at=newest.upgraded_at,
@@ -102,6 +103,10 @@ class Archive:
         for file in self._own_files("pending", store):
             if file.first <= up_to and time.time() - file.written_at > _ABANDONED_AFTER_SECONDS:
                 self._storage.delete(file.path)
+
+    def first_batch(self, store: str) -> int | None:
+        """Of the files that are in place."""
+        return min((file.first for kind in SCHEMAS for file in self._own_files(kind, store)), default=None)
 
     def names(self, kind: Kind, store: str) -> set[str]:
         return {file.path.removeprefix(f"{kind}/") for file in self._own_files(kind, store)}

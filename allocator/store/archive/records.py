@@ -28,7 +28,7 @@ class Owner(msgspec.Struct):
     written_at: int
     nodes: list[str]  # that were alive
     writer: str  # the one of them that wrote it
-    machine: str  # that node's, and its data directory: a copy of one has the same node id
+    machine: str  # a digest of that node's host, data directory and Redis: its copy has the same node id
     is_private: bool
 
 
@@ -62,6 +62,11 @@ class Records:
         except msgspec.DecodeError:
             raise OSError("owner.json is damaged: delete it while Redis holds the data") from None
 
+    def has_owned(self, log: str) -> bool:
+        """Whether the files are of this log, and not of one before a reset."""
+        owner = self.owner()
+        return owner is not None and owner.log == log
+
     def note_owner(self, owner: Owner) -> None:
         self._storage.put("owner.json", msgspec.json.encode(owner))
 
@@ -73,6 +78,9 @@ class Records:
     def forget(self, log: str, volume: Volume) -> None:
         self._storage.delete(_path(log, volume))
 
+    def last_batch(self, log: str) -> int:
+        return max((one.last for one in self._manifests(log)), default=0)
+
     def describe_only(self, log: str, volumes: Iterable[Volume]) -> None:
         wanted, found = {_path(log, one): one for one in volumes}, {one.path for one in self._manifests(log)}
         for path in wanted.keys() - found:
@@ -80,10 +88,11 @@ class Records:
         for path in found - wanted.keys():
             self._storage.delete(path)
 
-    def volumes(self, log: str) -> list[Volume]:
-        """In order, and each batch once: a compacted volume comes before those that it stands for."""
+    def volumes(self, log: str, known: int = 0) -> list[Volume]:
+        """In order, and each batch once: a compacted volume comes before those that it stands for. A gap is
+        refused, unless the caller knows the log beyond it, up to the batch `known`."""
         while True:
-            paths = _chain(self._manifests(log))
+            paths = _chain(self._manifests(log), known)
             with ThreadPoolExecutor(_READ_AT_ONCE) as threads:
                 volumes = list(filter(None, threads.map(self._volume, paths)))
             if len(volumes) == len(paths):  # or some were compacted meanwhile
@@ -123,13 +132,14 @@ def _path(log: str, volume: Volume) -> str:
     return f"volumes/{log}/{volume.first:012d}-{volume.last:012d}-{unique}.json"
 
 
-def _chain(manifests: list[_Manifest]) -> list[str]:
-    """The oldest may have been deleted, but none between."""
+def _chain(manifests: list[_Manifest], known: int) -> list[str]:
     paths: list[str] = []
     end = 0
     for first, last, path in sorted(manifests, key=lambda one: (one.first, -one.last)):
         if paths and first > end + 1:
-            raise OSError(f"volumes/ has no file for the batches {end + 1} to {first - 1}")
+            if first > known + 1:
+                raise OSError(f"volumes/ has no file for the batches {end + 1} to {first - 1}")
+            paths = []
         if first > end:
             paths.append(path)
             end = last

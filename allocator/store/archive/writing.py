@@ -30,6 +30,7 @@ class VolumeWriter(ExitStack):
         super().__init__()
         self.rows = 0
         self.earliest, self.latest = 1 << 62, 0  # of the answers
+        self.generations: set[str] = set()  # of the answers
         self._open_file = open_file
         self._metadata = {REPLACES: " ".join(replaces)} if replaces else {}
         self._writers: dict[Kind, pq.ParquetWriter] = {}
@@ -54,6 +55,8 @@ class VolumeWriter(ExitStack):
         if kind not in self._writers:
             self._writers[kind] = self._new_writer(kind)
         group = pa.concat_tables(self._waiting.pop(kind)).unify_dictionaries().combine_chunks()
+        if kind == "assignments":
+            self.generations.update(pc.unique(group["generation"]).to_pylist())
         self._writers[kind].write_table(group)
 
     def _new_writer(self, kind: Kind) -> pq.ParquetWriter:

@@ -7,6 +7,7 @@ import os
 import secrets
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,28 +39,25 @@ class FollowingJournal:
         self._size = 0
         self._retry_at = 0.0
 
-    def place_for(self, bodies: Sequence[bytes]) -> Place | None:
-        """Where `write` would put them, if anywhere."""
+    def place_for(self, bodies: Sequence[bytes]) -> Place:
+        """Where `write` would put them. While the disk takes none, it is a segment with no file."""
         if self._size >= segment_bytes(self._limit):
             self.seal()
-        if self._file is None and time.monotonic() >= self._retry_at:
+        if not self._size or (self._file is None and time.monotonic() >= self._retry_at):
             self._open()
-        if self._file is None:
-            return None
         end = self._size + sum(FRAME_HEAD.size + len(body) for body in bodies)
         return Place(self._name, self._size if self._size > len(HEADER) else 0, end)
 
     def write(self, bodies: Sequence[bytes]) -> None:
-        assert self._file is not None
         data = b"".join(map(framed, bodies))
-        try:
-            whole = os.write(self._file, data) == len(data)
-        except OSError:
-            whole = False
         self._size += len(data)
-        if not whole:
-            self.seal()
-            self._retry_at = time.monotonic() + _RETRY_SECONDS
+        if self._file is None:
+            return
+        with suppress(OSError):
+            if os.write(self._file, data) == len(data):
+                return
+        self.seal()
+        self._retry_at = time.monotonic() + _RETRY_SECONDS
 
     def seal(self) -> None:
         if self._file is not None:
@@ -71,11 +69,12 @@ class FollowingJournal:
         return f"{self._writer}-{self._segments:08d}"
 
     def _open(self) -> None:
-        self._segments += 1
-        try:
-            # The journal's second half is left for answers, of which it holds the only copy.
-            self._file = open_segment(self._folder / f"{self._name}{self._suffix}", self._limit // 2)
-        except OSError:
-            self._retry_at = time.monotonic() + _RETRY_SECONDS
-        else:
-            self._size = len(HEADER)
+        path = self._folder / f"{self._writer}-{self._segments + 1:08d}{self._suffix}"
+        if time.monotonic() >= self._retry_at:
+            try:
+                # The journal's second half is left for answers, of which it holds the only copy.
+                self._file = open_segment(path, self._limit // 2)
+            except OSError:
+                self._retry_at = time.monotonic() + _RETRY_SECONDS
+        if self._file is not None or not self._size:
+            self._segments, self._size = self._segments + 1, len(HEADER)

@@ -10,8 +10,10 @@ import msgspec
 
 from allocator.core.editing import layer_overlap
 from allocator.core.experiment import Epoch, Experiment
+from allocator.core.stored import read_stored
 from allocator.store.batches import Changes, definition_batch, epochs_batch
 from allocator.store.disk.following import FollowingJournal, Place
+from allocator.store.formats import newer_format
 from allocator.store.redis import keys
 from allocator.store.redis.client import Client, Command, pairs
 from allocator.store.redis.dump import scan
@@ -85,23 +87,26 @@ class Catalog:
         wait = ("BLOCK", round(seconds * 1000), "STREAMS", keys.shared("bell"), f"{revision}-0")
         await self._client.call("XREAD", *wait, timeout=seconds + 0.5)
 
-    async def read(self, names: Sequence[str]) -> list[Stored]:
-        """Those of the experiments that exist."""
+    async def read(self, names: Sequence[str], known: Mapping[str, Stored] | None = None) -> list[Stored]:
+        """Those of the experiments that exist. One that cannot be read at all is refused, unless the caller
+        says what it last knew: it then goes by that, or does without."""
         found = []
         for start in range(0, len(names), _DOCUMENTS_AT_ONCE):
             some = names[start : start + _DOCUMENTS_AT_ONCE]
             documents, tokens = await self._client.atomically(
                 ("HMGET", keys.shared("experiments"), *some), ("HMGET", keys.shared("tokens"), *some)
             )
-            found += [
-                Stored(Experiment.model_validate_json(document), token.decode())
-                for document, token in zip(documents, tokens, strict=True)
-                if document
-            ]
+            for name, document, token in zip(some, documents, tokens, strict=True):
+                last = known[name].experiment if known and name in known else None
+                if document and (experiment := read_stored(document, last)):
+                    found.append(Stored(experiment, token.decode()))
+                elif document and known is None:
+                    raise newer_format(name)
         return found
 
     async def read_all(self) -> list[Stored]:
-        return await self.read(list((await self.listing()).tokens))
+        """All that this release can read."""
+        return await self.read(list((await self.listing()).tokens), known={})
 
     async def save(self, experiment: Experiment, read_token: str, entry: HistoryEntry | None) -> int:
         """The catalog's new revision, or 0 if someone else has saved since `read_token` was read."""
@@ -185,7 +190,7 @@ class Catalog:
                 if revision != _MISPLACED:
                     break
                 journal.seal()  # Redis has lost some of this segment, which the drainer will see to
-            if revision and place:
+            if revision:
                 journal.write(frames)
         return revision
 
@@ -230,9 +235,8 @@ class Catalog:
     async def _fields(self, key: str, names: Sequence[str | int]) -> list[bytes | None]:
         found: list[bytes | None] = []
         for start in range(0, len(names), _FIELDS_AT_ONCE):
-            found += (await self._client.atomically(("HMGET", key, *names[start : start + _FIELDS_AT_ONCE])))[
-                0
-            ]
+            (some,) = await self._client.atomically(("HMGET", key, *names[start : start + _FIELDS_AT_ONCE]))
+            found += some
         return found
 
     async def _each(self, commands: Sequence[Command]) -> None:

@@ -136,6 +136,8 @@ class Client:
         # Every process fails many times a second during an outage, and need not ask as often.
         if self._topology.moves and time.monotonic() - self._discovered_at > _REDISCOVER_SECONDS / 10:
             self._rediscover()
+        if str(error).startswith("STORELOST restoring"):
+            return StoreLost("Redis is being restored. If that was cut short, run `allocator restore` again.")
         if str(error).startswith("STORELOST"):
             return StoreLost(
                 "Redis does not hold this node's data: it came back empty, or is another Redis. "

@@ -114,7 +114,7 @@ def is_ours(key: Key) -> bool:
 
 def _commands(record: Key | Batch) -> Iterator[Command]:
     if isinstance(record, Batch):
-        fields = (entry_field(record.kind), record.data, "origin", record.origin or "0")
+        fields = (entry_field(record.kind), record.data, "origin", record.origin)
         yield "XADD", keys.shared("log"), f"{record.number}-0", *fields
         return
     words = record.contents

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from allocator.core.errors import Unavailable
+from allocator.core.experiment import Experiment
 from allocator.store.batches import NO_ROWS, Kind
 from allocator.store.redis import identity, keys
 from allocator.store.redis.client import Client, pairs
@@ -123,21 +124,22 @@ class OldStore:
             if all(batches):
                 return [msgspec.msgpack.decode(batch, type=WaitingEvents) for batch in batches]
 
-    async def carry(self, kind: Kind, batch: bytes, place: str = "") -> None:
-        await self._client.run(_CARRY, "append", entry_field(kind), batch, place, replicate=True)
+    async def carry(self, kind: Kind, batch: bytes, *origin: str) -> None:
+        await self._client.run(_CARRY, "append", entry_field(kind), batch, *origin, replicate=True)
 
     async def carry_offsets(self) -> None:
         """Its batches did not say which journal they came from, and a rebuild must not drain them again."""
         (offsets,) = await self._client.atomically(("HGETALL", keys.shared("offsets")))
         for segment, offset in pairs(offsets).items():
-            await self.carry("definitions", NO_ROWS, f" {segment.decode()} 0 {int(offset)}")
+            await self.carry("definitions", NO_ROWS, f"{segment.decode()} 0 {int(offset)}")
 
-    async def carried(self) -> set[str]:
-        (generations,) = await self._client.atomically(("LRANGE", keys.shared("upgrade"), 0, -1))
-        return {generation.decode() for generation in generations}
+    async def carried(self) -> dict[str, Experiment]:
+        """Each as it was then, by generation."""
+        (documents,) = await self._client.atomically(("LRANGE", keys.shared("upgrade"), 0, -1))
+        return {one.generation: one for one in map(Experiment.model_validate_json, documents)}
 
-    async def note_carried(self, generation: str) -> None:
-        await self._client.atomically(("RPUSH", keys.shared("upgrade"), generation))
+    async def note_carried(self, experiment: Experiment) -> None:
+        await self._client.atomically(("RPUSH", keys.shared("upgrade"), experiment.model_dump_json()))
 
     async def end_counted_data(self) -> None:
         await self._client.run(_CARRY, "counted", replicate=True)

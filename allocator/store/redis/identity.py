@@ -68,7 +68,9 @@ async def joined(client: Client) -> str:
     """The id that Redis holds. Only the archive can tell whether an empty one may be given a new id."""
     store = await held(client)
     if not store or is_interim(store):
-        raise Unavailable("Redis holds no deployment yet.", "not_ready")
+        raise Unavailable(
+            "Redis holds no deployment yet. If that lasts, this node's log says why.", "not_ready"
+        )
     return store
 
 

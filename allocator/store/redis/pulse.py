@@ -1,13 +1,16 @@
 """The pulse: a number that only rises, so that a Redis which has gone back in time can be told by it."""
 
+import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import compress
 
 from allocator.core.errors import Unavailable
 from allocator.store.redis import keys
-from allocator.store.redis.client import Client, pairs
+from allocator.store.redis.client import Client
 from allocator.store.redis.scripts import Script
 
-_PULSE = Script("pulse")
+_PULSE, _SHARD_PULSE = Script("pulse"), Script("shard_pulse")
 _STATE, _OF_SHARDS = keys.shared("log:state"), keys.shared("pulses")
 
 
@@ -31,23 +34,25 @@ async def set_read_only(client: Client, is_read_only: bool) -> None:
     )
 
 
-async def some_shard_went_back(client: Client) -> bool:
-    """On a Cluster each other shard has a pulse of its own, and the first keeps the copies."""
-    if client.known_routes == 1:
-        return False
-    copies = pairs((await client.atomically(("HGETALL", _OF_SHARDS)))[0])
-    for route in range(1, client.known_routes):
-        with suppress(Unavailable):
-            (pulse,) = await client.atomically(("GET", f"{keys.PREFIXES[route]}pulse"), route=route)
-            if int(pulse or 0) < int(copies.get(b"%d" % route, 0)):
-                return True
-    return False
+async def beat_shards(client: Client) -> list[int]:
+    """On a Cluster each other shard has a pulse of its own, and the first keeps the copies. Returns the shards
+    that have gone back in time."""
 
-
-async def beat_shards(client: Client, pulse: int) -> None:
-    for route in range(1, client.known_routes):
+    async def has_gone_back(route: int, copy: int) -> bool:
         with suppress(Unavailable):  # one that is down keeps its last
-            await client.atomically(
-                ("SET", f"{keys.PREFIXES[route]}pulse", pulse), route=route, replicate=True
-            )
+            pulse = await client.run(_SHARD_PULSE, copy, route=route, replicate=True)
+            if not pulse:
+                return True
             await client.atomically(("HSET", _OF_SHARDS, route, pulse))
+        return False
+
+    routes = range(1, client.known_routes)
+    if not routes:
+        return []
+    (copies,) = await client.atomically(("HMGET", _OF_SHARDS, *routes))
+    found = await asyncio.gather(*map(has_gone_back, routes, (int(copy or 0) for copy in copies)))
+    return list(compress(routes, found))
+
+
+async def forget_shards(client: Client, routes: Sequence[int]) -> None:
+    await client.atomically(("HDEL", _OF_SHARDS, *routes))

@@ -18,7 +18,7 @@ from allocator.store.redis.stream import Stream, Volume, volume_bytes
 _SPLICE = Script("log", "splice")
 _STATE = keys.shared("log:state")
 _WORDS_AT_ONCE = 1_000
-_MOST_OFFSETS = 100_000  # an older segment than these was deleted long ago
+_MOST_OFFSETS = 100_000  # for an empty stream; a segment older than these was deleted long ago
 
 
 async def begin(client: Client, archived: Sequence[Volume]) -> None:
@@ -29,16 +29,15 @@ async def begin(client: Client, archived: Sequence[Volume]) -> None:
         await _list(client, archived)
     offsets: dict[str, int] = {}
     for volume in reversed(adopted):
-        if len(offsets) < _MOST_OFFSETS:
-            offsets = volume.offsets | offsets
-    for name in ("offsets", "log:adopted"):
+        if log.last or len(offsets) < _MOST_OFFSETS:
+            offsets |= {segment: end for segment, end in volume.offsets.items() if segment not in offsets}
+    for name in ("offsets", "log:archived_segments"):
         await _write(client, "HSET", name, chain.from_iterable(offsets.items()))
 
     end = adopted[-1].last if adopted else log.archived
     fields: dict[str, Argument] = {
         "splice:boundary": log.last,
-        "splice:adopted": end,
-        "splice:cut_at": adopted[-1].cut_at if adopted else 0,
+        "splice:archived": end,
         "last": max(log.last, end),
         "cut": end,
         "bytes": 0,
@@ -63,7 +62,7 @@ async def finish(client: Client, stream_limit: int) -> None:
 
 
 async def name_log(client: Client, log: str) -> None:
-    """Unless it has a name. Otherwise a log is known by its store's id."""
+    """Give the log an id, unless it has one. A log without is known by its store's."""
     await client.atomically(("HSETNX", _STATE, "id", log))
 
 

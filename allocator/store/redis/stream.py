@@ -31,8 +31,8 @@ class Volume(msgspec.Struct, frozen=True):
     level: int = 0  # how many times its rows have been compacted
     written_at: int = 0  # none of its facts arrived later
     format: int = 1
+    generations: tuple[str, ...] | None = None  # that its answers are of, if that is known
     # What a Redis that has lost the volume needs, to go on from its end.
-    cut_at: int = 0  # by Redis's clock, none of its batches was appended later
     offsets: dict[str, int] = {}  # how far into each journal's segment it reaches
     upgraded: int = 0  # as in `LogState`, once the archive holds all that was carried over
     upgraded_at: int = 0
@@ -40,6 +40,9 @@ class Volume(msgspec.Struct, frozen=True):
     @property
     def first(self) -> int:
         return int(self.name.rpartition("/")[2].partition("-")[0])
+
+    def may_have_answers_of(self, generation: str) -> bool:
+        return self.generations is None or generation in self.generations
 
     @property
     def folder(self) -> str:
@@ -91,7 +94,7 @@ class Batch(NamedTuple):
     @property
     def place(self) -> Place | None:
         match self.origin.decode().split():
-            case [_, segment, start, end]:
+            case [segment, start, end]:
                 return Place(segment, int(start), int(end))
         return None
 

@@ -16,9 +16,10 @@ from allocator.core.unknown_fields import drop_unknown_fields
 from allocator.service.control.admin import Admin, Author, Step
 from allocator.service.control.documents import ExperimentDocument, document, documents
 from allocator.store.redis.notes import Notes
-from allocator.web.api.bodies import parse_json, read_body
+from allocator.web.api.bodies import read_body
 from allocator.web.api.context import Context, Here, Holder
 from allocator.web.api.errors import Json
+from allocator.web.api.parsing import parse_json
 
 admin_token = Holder("admin")
 router = APIRouter(prefix="/admin/experiments", tags=["admin"], dependencies=[Depends(admin_token)])

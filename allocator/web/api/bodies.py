@@ -12,7 +12,6 @@ from fastapi import Request
 from allocator.core import limits
 from allocator.core.errors import Invalid, TooLarge
 from allocator.web.api.context import context_of
-from allocator.web.api.parsing import parse_json as parse_json
 from allocator.web.api.spool import Spool
 from allocator.web.api.turns import Turns
 

@@ -13,9 +13,10 @@ from allocator.service.assign.assigner import Ask
 from allocator.service.tokens import bearer
 from allocator.web.api import asks
 from allocator.web.api.assign import NO_STORE
-from allocator.web.api.bodies import parse_json, read_body
+from allocator.web.api.bodies import read_body
 from allocator.web.api.context import Context, Here, authorization
 from allocator.web.api.errors import Json, error_response
+from allocator.web.api.parsing import parse_json
 
 FLAGS = "/ofrep/v1/evaluate/flags"
 

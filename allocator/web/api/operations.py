@@ -16,7 +16,8 @@ router = APIRouter(prefix="/admin", tags=["operations"], dependencies=[Depends(a
 
 class Reset(Noted):
     force: bool = Field(
-        default=False, description="Serve the experiments that Redis holds, and drop this node's."
+        default=False,
+        description="Serve other experiments if Redis holds them, or do without a broken archive.",
     )
 
 

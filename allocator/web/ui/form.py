@@ -10,7 +10,7 @@ from allocator.core import limits
 from allocator.core.definition import Definition
 from allocator.core.errors import Invalid, TooLarge
 from allocator.core.fields import parse
-from allocator.web.api.bodies import parse_json
+from allocator.web.api.parsing import parse_json
 from allocator.web.ui.figures import as_json
 
 

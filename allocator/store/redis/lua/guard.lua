@@ -4,8 +4,8 @@ local call = redis.call
 local STAMPED = call('GET', KEYS[1])
 local UPGRADING = STAMPED ~= ARGV[1]
 if UPGRADING and STAMPED ~= '1' .. string.sub(ARGV[1], 2) then
-  local is_recovering = STAMPED and string.find(STAMPED, '~recovering', 1, true)
-  return redis.error_reply(is_recovering and 'RECOVERING for now' or 'STORELOST the store id differs')
+  local interim = string.match(STAMPED or '', '~(%a+)') or ''
+  return redis.error_reply((interim == 'recovering' and 'RECOVERING ' or 'STORELOST ') .. interim .. ' now')
 end
 local HERE = string.sub(KEYS[1], 1, -6)
 

@@ -1,5 +1,6 @@
 -- The log's stream holds numbered batches. An entry's first field is named for the batch's kind. Its second,
--- `origin`, is when it was appended and, if a journal has it too, the segment and its offset before and after.
+-- `origin`, is a journal's segment and its offset before and after the batch. One that no journal has is given
+-- a segment to itself, so that every batch is known by its origin, whatever its number.
 local LOG_STATE = HERE .. 'log:state'
 
 -- What an upgrade carries over must come first in the log.
@@ -7,9 +8,10 @@ local function log_is_open()
   return not UPGRADING or call('HGET', LOG_STATE, 'upgraded_at')
 end
 
-local function append(field, batch, place)
+local function append(field, batch, origin)
   local number, now = call('HINCRBY', LOG_STATE, 'last', 1), whole(clock())
-  call('XADD', HERE .. 'log', whole(number) .. '-0', field, batch, 'origin', now .. (place or ''))
+  origin = origin or ('%s-%.0f 0 1'):format(now, number)
+  call('XADD', HERE .. 'log', whole(number) .. '-0', field, batch, 'origin', origin)
   call('HINCRBY', LOG_STATE, 'bytes', #batch)
   call('HSETNX', LOG_STATE, 'since', now)
   -- A node that has only the archive to go by should not miss a pause.
@@ -22,8 +24,8 @@ end
 local function append_stretch(first, segment, start, finish)
   if segment ~= '' then call('HSET', HERE .. 'offsets', segment, finish) end
   for at = first, #ARGV, 2 do
-    local place = table.concat({'', segment, start, at + 1 == #ARGV and finish or start}, ' ')
-    append(ARGV[at], ARGV[at + 1], segment ~= '' and place or nil)
+    local origin = table.concat({segment, start, at + 1 == #ARGV and finish or start}, ' ')
+    append(ARGV[at], ARGV[at + 1], segment ~= '' and origin or nil)
   end
 end
 
