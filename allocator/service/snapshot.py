@@ -16,7 +16,7 @@ from allocator.service import clock
 from allocator.service.recovery.recollection import Recollection
 from allocator.service.recovery.reinstate import Occasion, reinstate
 from allocator.store.disk.datadir import DataDir
-from allocator.store.disk.landmarks import Landmarks, read_landmarks
+from allocator.store.disk.last_seen import LastSeen, read_last_seen
 from allocator.store.formats import FORMAT
 from allocator.store.redis import identity
 from allocator.store.redis.catalog import Catalog, Listing, Stored
@@ -45,11 +45,11 @@ class Snapshot:
     def __init__(self, client: Client, data: DataDir, on_change: Callable[["Snapshot"], None] | None) -> None:
         client.store = data.store_id()
         self.reached = data.revision(client.store)  # Redis has been at this revision, whatever it says now
-        self.landmarks = read_landmarks(data.root, client.store)
+        self.last_seen = read_last_seen(data.root, client.store)
         self.stored = _on_disk(data)
         self.plans: dict[str, Plan] = {}  # compiled when first asked for
         self.revision = 0
-        self.era = ""  # the ledger's
+        self.ledger_version = ""
         self._client = client
         self._data = data
         self._catalog = Catalog(client)
@@ -122,15 +122,15 @@ class Snapshot:
         if not self.store:
             self._move_to(self._data.store_id() or await identity.joined(self._client))
         try:
-            pulse, listing = await self._catalog.poll(self._token)
+            heartbeat, listing = await self._catalog.poll(self._token)
         except StoreLost:
             await self._look_for_store()
             raise
-        self.landmarks.pulse = max(self.landmarks.pulse, pulse)
+        self.last_seen.heartbeat = max(self.last_seen.heartbeat, heartbeat)
         if listing and listing.revision < self.reached:
             # Following it back would undo pauses, and forget experiments that apps are asking for.
             recollection = Recollection()
-            recollection.add_snapshot(self.experiments(), self.landmarks.deletions)
+            recollection.add_snapshot(self.experiments(), self.last_seen.deletions)
             await reinstate(self._client, recollection, Occasion())
             await self._catalog.raise_revision(self.reached)
             listing = await self._catalog.listing()
@@ -151,15 +151,15 @@ class Snapshot:
         if store != self._data.store_id():
             self._data.belong_to(store)
         self._client.store, self._token, self.reached = store, "", 0
-        self.landmarks = Landmarks(store)
+        self.last_seen = LastSeen(store)
 
     async def _take(self, listing: Listing) -> None:
         kept = {key: old for key, old in self.stored.items() if listing.tokens.get(key) == old.token}
         fetched = await self._catalog.read([key for key in listing.tokens if key not in kept], self.stored)
         current = kept | {stored.experiment.key: stored for stored in fetched}
         gone = _generations(self.stored) - _generations(current)
-        self.landmarks.deletions |= await self._catalog.deletions(gone)
-        self.stored, self.era = current, listing.era
+        self.last_seen.deletions |= await self._catalog.deletions(gone)
+        self.stored, self.ledger_version = current, listing.ledger_version
         self.plans = {key: plan for key, plan in self.plans.items() if key in kept}
         self._token, self._views, self.ready = listing.token, {}, True
         self.revision = self.reached = listing.revision

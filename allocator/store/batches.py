@@ -112,6 +112,7 @@ class Changes(msgspec.Struct, array_like=True):
     """A frame of a journal: what one save of an experiment added to the log."""
 
     saved_at: int
+    store: str  # a node can be moved to another, and must not bring its experiments
     batches: list[tuple[Kind, bytes]]
 
 

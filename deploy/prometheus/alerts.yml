@@ -42,9 +42,15 @@ groups:
         expr: |
           increase(allocator_rollbacks_total[15m]) > 0
             or (allocator_rollbacks_total > 0 unless allocator_rollbacks_total offset 15m)
-        labels: {severity: critical}
+        labels: {severity: warning}
         annotations:
           summary: Redis has lost recent writes.
+      - alert: AllocatorLedgerStuck
+        expr: max(allocator_ledger_stuck) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The ledger cannot be filled from the log.
       - alert: AllocatorPausedLocally
         expr: allocator_local_pauses > 0
         for: 2m
@@ -107,6 +113,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A node cannot use the archive.
+      - alert: AllocatorArchiveBehind
+        expr: max(allocator_archive_overdue) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The log is not reaching the archive.
       - alert: AllocatorStreamFilling
         expr: max(allocator_stream_bytes / allocator_stream_limit_bytes) > 0.75
         for: 2m

@@ -97,9 +97,9 @@ tests:
       - eval_time: 11m
         alertname: AllocatorRedisRolledBack
         exp_alerts:
-          - exp_labels: {severity: critical, instance: a}
+          - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: "Redis has lost recent writes."}
-          - exp_labels: {severity: critical, instance: new}
+          - exp_labels: {severity: warning, instance: new}
             exp_annotations: {summary: "Redis has lost recent writes."}
       - {eval_time: 35m, alertname: AllocatorRedisRolledBack, exp_alerts: []}
 
@@ -242,6 +242,32 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: "A node cannot use the archive."}
+
+  - name: nothing is archived
+    interval: 1m
+    input_series:
+      - {series: 'allocator_archive_overdue{instance="a"}', values: 0x9 1x30}
+      - {series: 'allocator_archive_overdue{instance="b"}', values: 0x9 1x30}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: AllocatorArchiveBehind, exp_alerts: []}
+      - eval_time: 16m
+        alertname: AllocatorArchiveBehind
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "The log is not reaching the archive."}
+
+  - name: the ledger lacks a file
+    interval: 1m
+    input_series:
+      - {series: 'allocator_ledger_stuck{instance="a"}', values: 0x9 1x30}
+      - {series: 'allocator_ledger_stuck{instance="b"}', values: 0x9 1x30}
+    alert_rule_test:
+      - {eval_time: 11m, alertname: AllocatorLedgerStuck, exp_alerts: []}
+      - eval_time: 13m
+        alertname: AllocatorLedgerStuck
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "The ledger cannot be filled from the log."}
 
   - name: the stream passes three quarters of its limit
     interval: 1m

@@ -12,7 +12,7 @@ import msgspec
 from allocator.service.log.archiver import Archiver
 from allocator.service.log.cut_writer import CutWriter
 from allocator.service.node import Node
-from allocator.service.recovery.custody import Custodian
+from allocator.service.recovery.reconciler import Reconciler
 from allocator.service.settings import Settings
 from allocator.store.archive.files import Archive
 from allocator.store.archive.writing import VolumeWriter
@@ -62,10 +62,10 @@ def publishing():
 async def archive_without_rest():
     node = Node(Settings().model_copy(update={"archive_every": "0s"}))
     await node.snapshot.refresh()
-    custodian, writer = Custodian(node), CutWriter(node)
-    archiver = Archiver(node, custodian, writer.written)
+    reconciler, writer = Reconciler(node), CutWriter(node)
+    archiver = Archiver(node, reconciler, writer.written)
     while True:
-        await custodian.step()
+        await reconciler.step()
         await writer.step()
         if writer.written.is_set():
             await archiver.step()

@@ -148,9 +148,9 @@ def cluster_shard_rolled_back(rig):
     with rig.excusing("failovers"):
         with going_back(primary):
             leave_only_the_archive(rig)
-            pulses = keys.PREFIXES[9] + "pulse"
-            pulse = primary.client.get(pulses)
-            eventually(lambda: primary.client.get(pulses) != pulse)
+            heartbeats = keys.PREFIXES[9] + "heartbeat"
+            heartbeat = primary.client.get(heartbeats)
+            eventually(lambda: primary.client.get(heartbeats) != heartbeat)
         eventually(lambda: any("A shard of Redis has lost" in node.output() for node in rig.nodes))
     rig.healthy()
 

@@ -16,8 +16,8 @@ from allocator.service.log.archiver import Archiver
 from allocator.service.log.cut_writer import CutWriter
 from allocator.service.log.drainer import Drainer
 from allocator.service.node import Node
-from allocator.service.recovery.custody import Custodian
 from allocator.service.recovery.rebuilding import rebuild
+from allocator.service.recovery.reconciler import Reconciler
 from allocator.service.settings import Settings
 from allocator.store.disk.journal import Frame, Journal
 from allocator.store.redis import identity, keys, splice
@@ -58,9 +58,9 @@ class Deployment:
 
     async def look(self):
         """As a process that has just started does."""
-        custodian = Custodian(self.node)
-        await custodian.step()
-        return custodian
+        reconciler = Reconciler(self.node)
+        await reconciler.step()
+        return reconciler
 
     async def archive(self):
         await self.write()

@@ -219,6 +219,58 @@ def test_restoring_a_backup_from_before_the_first_weight_edit_moves_nobody(sourc
     assert {answer["propensity"] for answer in newcomers.values()} == {0.1, 0.9}
 
 
+def test_a_move_keeps_what_the_backup_has_and_the_archive_lacks(tmp_path):
+    """The new node rebuilds its private Redis first, and archives under the backup's batch numbers."""
+    shared = {"archive": tmp_path / "archive", "workers": 1}
+    with Serve(tmp_path / "old", **shared) as old:
+        key = old.create(metrics=[{"key": "bought"}])
+        eventually(lambda: all_archived(old))
+        old.assign_all(key, ids(100))
+        old.send([{"user_id": user, "event": "bought"} for user in ids(40)])
+        done(old, "backup", tmp_path / "backup")
+        assert old.stop() == 0
+    with Serve(tmp_path / "new", **shared) as new:
+        eventually(lambda: "was rebuilt" in new.output() and all_archived(new), 60)
+        done(new, "restore", tmp_path / "backup")
+        eventually(lambda: (new.total(key), new.total(key, "conversions")) == (100, 40))
+
+
+def test_a_restore_that_is_given_a_stale_copy_of_the_archive_cuts_nothing_from_the_real_one(tmp_path):
+    with Serve(tmp_path, workers=1, archive=tmp_path / "archive", archive_every="1s") as node:
+        key = node.create()
+        node.assign_all(key, ids(10))
+        eventually(lambda: node.total(key) == 10 and all_archived(node))
+        done(node, "backup", tmp_path / "backup")
+        assert node.stop() == 0
+        shutil.copytree(tmp_path / "archive", tmp_path / "stale")
+        node.start().assign_all(key, ids(100, "later"))
+        forget_journals(node)
+        done(node, "restore", tmp_path / "backup", "--force", "--archive", tmp_path / "stale")
+        eventually(lambda: node.total(key) == 110)
+        healthy(node)
+        assert len(node.log(key)) == 110
+
+
+def test_a_drill_from_a_running_nodes_data_directory_does_not_take_its_archive(source, tmp_path):
+    source.create()
+    done(source, "backup", tmp_path / "backup")
+    with RedisServer(tmp_path / "other") as other:
+        assert "only reads it" in done(source, "restore", tmp_path / "backup", "--redis-url", other.url)
+
+
+def test_a_backup_restores_into_a_new_deployment_of_two_nodes(source, tmp_path):
+    key = source.create()
+    source.assign_all(key, ids(10))
+    done(source, "backup", tmp_path / "backup")
+    with RedisServer(tmp_path / "redis") as fresh:
+        shared = {"redis_url": fresh.url, "archive": tmp_path / "archive", "workers": 1}
+        with Serve(tmp_path / "a", **shared) as a, Serve(tmp_path / "b", **shared) as b:
+            eventually(lambda: b.status()["node"] in (tmp_path / "archive" / "owner.json").read_text())
+            done(a, "restore", tmp_path / "backup")
+            assert eventually(lambda: b.total(key)) == 10
+            healthy(b)
+
+
 def test_a_bad_file_is_refused_before_anything_changes(source, tmp_path):
     key, path = source.create(), tmp_path / "backup"
     source.assign_all(key, ids(10))

@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from allocator.store.redis import identity, keys
 from tests.harness.api import ids, ok, variants
 from tests.harness.redis import RedisServer
@@ -62,7 +64,7 @@ def test_changes_that_were_never_archived_come_back_from_the_journal(redis, serv
         node.kill_all()
         redis.client.flushall()
         shutil.rmtree(node.data_dir / "snapshot")
-        (node.data_dir / "landmarks.json").unlink()
+        (node.data_dir / "last-seen.json").unlink()
         done(node.start(), "rebuild")
 
         def as_before():
@@ -88,11 +90,12 @@ def test_a_node_with_a_wrong_url_founds_nothing_and_cannot_take_the_archive(serv
             assert wrong.assign(key, "u1")["variant"] == right.assign(key, "u1")["variant"]
 
 
-def test_a_node_that_has_lost_its_url_does_not_carry_on_with_a_private_redis(serve):
+@pytest.mark.parametrize("lost", [{"redis_url": ""}, {"redis_url": "", "archive": ""}], ids=str)
+def test_a_node_that_has_lost_its_settings_does_not_carry_on_with_a_private_redis(serve, lost):
     with serve("node") as node:
         key = node.create()
         archive_and_stop(node)
-        node.settings["redis_url"] = ""
+        node.settings |= lost
         node.start()
         eventually(lambda: "Checking Redis against the archive is failing" in node.output())
         assert node.status()["store_lost"] and node.assign(key, "u1")["reason"] == "split"
@@ -126,17 +129,62 @@ def test_without_its_archive_a_rebuild_is_refused_and_a_reset_goes_on(redis, ser
         assert eventually(lambda: node.total(key)) == 1
 
 
-def test_a_rebuild_names_a_gap_in_the_archive_and_changes_nothing(redis, serve, tmp_path):
+@pytest.mark.parametrize("missing", [0, 1])
+def test_a_gap_in_the_archive_is_named_and_nothing_changes(redis, serve, tmp_path, missing):
     with serve("node") as node:
+        done(node, "backup", tmp_path / "backup")
         key = node.create()
         for user_id in ids(3):
             node.assign(key, user_id)
             eventually(lambda user_id=user_id: node.log(key)[-1:] and node.log(key)[-1]["user_id"] == user_id)
             eventually(lambda: all_archived(node))
+        sorted(tmp_path.glob("archive/volumes/*/*"))[missing].unlink()
+        assert "volumes/ has no file for the batches" in refused(
+            node, "restore", tmp_path / "backup", "--force"
+        )
+        assert node.total(key) == 3
         redis.client.flushall()
-        sorted(tmp_path.glob("archive/volumes/*/*"))[1].unlink()
-        assert "volumes/ has no file for the batches" in refused(node, "rebuild")
+        for command in ("rebuild", "reset"):
+            assert "volumes/ has no file for the batches" in refused(node, command)
         assert redis.client.dbsize() == 0
+        assert "the journals alone" in done(node, "reset", "--force")
+        healthy(node)
+
+
+def test_a_missing_file_holds_up_only_the_experiments_that_need_it(redis, serve, tmp_path):
+    with serve("node") as node:
+        node.assign_all(node.create("older", strategy="bandit"), ids(30))
+        eventually(lambda: node.total("older") == 30 and all_archived(node))
+        files = eventually(lambda: list(tmp_path.glob("archive/assignments/*/*")) or False)
+        told = given(node.assign_all(node.create("newer", strategy="bandit"), ids(40)))
+        archive_and_stop(node)
+        redis.client.flushall()
+        files[0].rename(tmp_path / "away")
+        done(node.start(), "rebuild", "--no-wait")
+
+        eventually(lambda: "put it back, or stop older" in " ".join(node.status()["problems"]))
+        assert given(node.assign_all("newer", ids(40))) == told and node.metric("allocator_ledger_stuck")
+        assert node.assign("older", "u1")["reason"] == "fallback"
+        assert len(node.log("newer")) >= 40 and eventually(lambda: node.total("newer")) == 40
+        for call in ("results", "export", "assignments"):
+            answer = node.http.get(f"/admin/experiments/older/{call}")
+            assert answer.status_code == 503 and files[0].name in answer.json()["detail"]
+
+        (tmp_path / "away").rename(files[0])
+        healthy(node)
+        assert node.total("older") == 30 and node.assign("older", "u1")["reason"] == "bandit"
+
+
+def test_a_full_redis_is_archived_though_a_node_cannot_get_on_its_roll(redis, serve, tmp_path):
+    with serve("node", archive_every="4s") as node:
+        key = node.create()
+        eventually(lambda: all_archived(node))
+        node.assign_all(key, ids(100))
+        eventually(lambda: len(node.log(key)) == 100)
+        redis.client.config_set("maxmemory", 1)
+        (tmp_path / "archive" / "absent").mkdir(exist_ok=True)
+        (tmp_path / "archive" / "absent" / "another").touch()
+        eventually(lambda: redis.client.xlen(keys.shared("log")) == 0)
 
 
 def test_an_emptied_private_redis_needs_no_command_and_takes_the_old_ones(tmp_path):

@@ -6,7 +6,7 @@ from allocator.service.recovery.standing import GONE_MS, Here, Standing, standin
 from allocator.store.archive.records import Owner
 
 OWNER = Owner(
-    "store", "log", pulse=50, written_at=0, nodes=["a", "b"], writer="a", machine="m", is_private=False
+    "store", "log", heartbeat=50, written_at=0, nodes=["a", "b"], writer="a", machine="m", is_private=False
 )
 ALL, SOME, NONE = Here("a", "m", {"a", "b"}), Here("a", "m", {"a"}), Here("c", "n", {"c"})
 TWIN = Here("a", "another", {"a", "b"})
@@ -14,7 +14,7 @@ SOON, LATE = GONE_MS, GONE_MS + 1
 
 
 @pytest.mark.parametrize(
-    ("pulse", "is_read_only", "here", "now", "expected"),
+    ("heartbeat", "is_read_only", "here", "now", "expected"),
     [
         (50, False, ALL, SOON, Standing.OWNER),
         (50, False, SOME, SOON, Standing.OWNER),  # a node has just died
@@ -32,5 +32,8 @@ SOON, LATE = GONE_MS, GONE_MS + 1
         (49, True, ALL, SOON, Standing.BEHIND),  # the two halves of a split have met again
     ],
 )
-def test_only_one_redis_writes_to_an_archive(pulse, is_read_only, here, now, expected):
-    assert standing(OWNER, SimpleNamespace(pulse=pulse, is_read_only=is_read_only), here, now) is expected
+def test_only_one_redis_writes_to_an_archive(heartbeat, is_read_only, here, now, expected):
+    assert (
+        standing(OWNER, SimpleNamespace(heartbeat=heartbeat, is_read_only=is_read_only), here, now)
+        is expected
+    )

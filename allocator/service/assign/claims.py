@@ -49,8 +49,8 @@ class Claims:
         self._older: defaultdict[Book, dict[bytes, bytes]] = defaultdict(dict)
         self._remembered = 0
         self._epochs: dict[tuple[str, int], Epoch] = {}
-        self._era = node.snapshot.era
-        node.on_tick.append(self._follow_era)
+        self._ledger_version = node.snapshot.ledger_version
+        node.on_tick.append(self._follow_ledger_version)
 
     def ask(self, plan: Plan, asked: Outcome, user: str, encoded: bytes, reply: Reply, peek: bool) -> None:
         digest = xxh3_64_digest(encoded)
@@ -80,9 +80,9 @@ class Claims:
             if route.task:
                 route.task.cancel()
 
-    def _follow_era(self) -> None:
-        if self._era != self._node.snapshot.era:
-            self._era, self._epochs = self._node.snapshot.era, {}
+    def _follow_ledger_version(self) -> None:
+        if self._ledger_version != self._node.snapshot.ledger_version:
+            self._ledger_version, self._epochs = self._node.snapshot.ledger_version, {}
             self._recent, self._older, self._remembered = defaultdict(dict), defaultdict(dict), 0
 
     async def _serve(self, number: int, route: _Route) -> None:
@@ -135,7 +135,7 @@ class Claims:
             Offers(plan.book, plan.experiment.relies_on_backfill, b"".join(map(_offer, some)))
             for plan, some in by_plan.items()
         ]
-        cells = await self._node.ledger.claim(number, offers, self._node.snapshot.landmarks.pulse)
+        cells = await self._node.ledger.claim(number, offers, self._node.snapshot.last_seen.heartbeat)
 
         answers, unsettled, at = [], [], 0
         for plan, some in by_plan.items():

@@ -12,7 +12,7 @@ from allocator.service.control.admin import Admin, Author
 from allocator.service.node import Node
 from allocator.service.snapshot import Snapshot
 from allocator.store.disk.datadir import DataDir
-from allocator.store.disk.landmarks import write_landmarks
+from allocator.store.disk.last_seen import write_last_seen
 
 _log = logging.getLogger(__name__)
 
@@ -22,14 +22,14 @@ class SnapshotKeeper:
         self._data = data
         self._on_disk: dict[str, Experiment] | None = None
         self._seen: object = None
-        self._pulse = 0
+        self._heartbeat = 0
         self._failing = False
 
     def __call__(self, snapshot: Snapshot) -> None:
-        if snapshot.stored is self._seen and snapshot.landmarks.pulse == self._pulse:
+        if snapshot.stored is self._seen and snapshot.last_seen.heartbeat == self._heartbeat:
             return
         try:
-            write_landmarks(self._data.root, snapshot.landmarks)
+            write_last_seen(self._data.root, snapshot.last_seen)
             if snapshot.stored is not self._seen:
                 self._keep_experiments(snapshot)
         except OSError as error:
@@ -37,7 +37,7 @@ class SnapshotKeeper:
                 _log.error("The snapshot cannot be written to disk: %s", error)
             self._failing = True
         else:
-            self._seen, self._pulse, self._failing = snapshot.stored, snapshot.landmarks.pulse, False
+            self._seen, self._heartbeat, self._failing = snapshot.stored, snapshot.last_seen.heartbeat, False
 
     def _keep_experiments(self, snapshot: Snapshot) -> None:
         if self._on_disk is None:

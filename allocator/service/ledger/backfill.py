@@ -15,7 +15,7 @@ from allocator.service.ledger.enrolments import COLUMNS, FirstEnrolments
 from allocator.service.log.archive_check import checked_archive
 from allocator.service.log.reader import LogReader, Part
 from allocator.service.node import ALIVE_SECONDS, Node, alive, alongside, holding
-from allocator.service.recovery.custody import enter_absent_nodes
+from allocator.service.recovery.reconciler import enter_absent_nodes
 from allocator.store.archive.files import MissingFile
 from allocator.store.archive.records import Records
 from allocator.store.redis.jobs import Job, note_job

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from allocator.core.errors import Unavailable
 from allocator.service.node import Node, holding
-from allocator.service.recovery.custody import Custodian
+from allocator.service.recovery.reconciler import Reconciler
 from allocator.store.archive.files import Archive, MissingFile, volume_name
 from allocator.store.archive.records import Records
 from allocator.store.archive.tables import SCHEMAS
@@ -34,8 +34,8 @@ def worth_compacting(newest: list[Volume]) -> bool:
 
 
 class Archiver:
-    def __init__(self, node: Node, custodian: Custodian, written: asyncio.Event) -> None:
-        self._node, self._custodian, self._written = node, custodian, written
+    def __init__(self, node: Node, reconciler: Reconciler, written: asyncio.Event) -> None:
+        self._node, self._reconciler, self._written = node, reconciler, written
         self._cuts = Cuts(node.client)
         self._archive, self._records = Archive(node.settings.archive_uri), Records(node.settings.archive_uri)
         self._name = secrets.token_hex(6)
@@ -43,26 +43,26 @@ class Archiver:
     async def step(self) -> None:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._written.wait(), _LOOK_SECONDS)
-        is_called, log = self._written.is_set(), self._custodian.log
+        is_called, log = self._written.is_set(), self._reconciler.log
         self._written.clear()
-        if log and (is_called or not log.is_tidy):
+        if log and (is_called or not log.is_in_sync):
             async with holding(self._node, "archiver", self._name, _LEASE_SECONDS) as is_mine:
                 if is_mine:
                     await self._work()
 
     async def _work(self) -> None:
         node, log = self._node, await self._node.stream.state()
-        era = (await node.catalog.listing()).era
-        await node.stream.note_untidy()
-        if not log.is_tidy:
-            await self._match_list(era)
+        ledger_version = (await node.catalog.listing()).ledger_version
+        await node.stream.note_out_of_sync()
+        if not log.is_in_sync:
+            await self._match_list(ledger_version)
         while await self._list_written():
             await self._compact()
         await asyncio.to_thread(self._archive.discard_abandoned, log.archived, node.client.store)
-        await self._check_era(era)
-        await node.stream.note_tidy()
+        await self._check_not_caught_up(ledger_version)
+        await node.stream.note_in_sync()
 
-    async def _match_list(self, era: str) -> None:
+    async def _match_list(self, ledger_version: str) -> None:
         """Finish what a crash cut short, and set aside what is no part of the log."""
         node, archive = self._node, self._archive
         published = {
@@ -70,13 +70,13 @@ class Archiver:
         }
         # Read second, for a volume is listed before it is published.
         listed = await node.stream.volumes()
-        log = await self._custodian.confirm()
-        await self._check_era(era)
+        log = await self._reconciler.confirm()
+        await self._check_not_caught_up(ledger_version)
         # A volume is described before it is listed. Any beyond those is one that Redis has lost.
         known = [*listed, *(volume for _, volume in await self._cuts.next_written())]
         described = await asyncio.to_thread(self._records.last_batch, log.id)
         if described > (known[-1].last if known else 0):
-            await self._custodian.catch_up()
+            await self._reconciler.catch_up()
             raise Unavailable("Redis was behind the archive.", "not_ready")
         await asyncio.to_thread(self._records.describe_only, log.id, listed)
         for kind, names in published.items():
@@ -94,7 +94,7 @@ class Archiver:
         ready = await self._cuts.next_written()
         if not ready:
             return False
-        log = await self._custodian.confirm()
+        log = await self._reconciler.confirm()
         if (await self._cuts.next_written())[: len(ready)] != ready:
             raise _another_node()
         for cut, volume in ready:
@@ -117,22 +117,22 @@ class Archiver:
             await self._replace(parts, whole)
 
     async def _replace(self, parts: list[Volume], whole: Volume) -> None:
-        log = await self._custodian.confirm()
+        log = await self._reconciler.confirm()
         await self._check_lead()
         for kind in whole.kinds:
             await asyncio.to_thread(self._archive.check, whole, kind)
         await asyncio.to_thread(self._records.describe, log.id, whole)
         if not await self._node.stream.replace(parts, whole):
             raise _another_node()
-        await self._custodian.confirm()
+        await self._reconciler.confirm()
         for part in parts:
             await asyncio.to_thread(self._archive.delete, part)
             await asyncio.to_thread(self._records.forget, log.id, part)
         await asyncio.to_thread(self._archive.publish, whole)
 
-    async def _check_era(self, era: str) -> None:
+    async def _check_not_caught_up(self, ledger_version: str) -> None:
         await self._check_lead()
-        if (await self._node.catalog.listing()).era != era:
+        if (await self._node.catalog.listing()).ledger_version != ledger_version:
             raise Unavailable("Redis may have been caught up meanwhile.", "not_ready")
 
     async def _check_lead(self) -> None:

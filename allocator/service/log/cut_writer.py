@@ -54,7 +54,7 @@ class CutWriter:
     async def _log_if_it_may_write(self) -> LogState | None:
         await checked_archive(self._node, self._records)
         owner, log = await asyncio.to_thread(self._records.owner), await self._node.stream.state()
-        is_owner = owner is not None and owner.log == log.id and owner.pulse <= log.pulse
+        is_owner = owner is not None and owner.log == log.id and owner.heartbeat <= log.heartbeat
         return log if is_owner and log.archive and log.is_listed and not log.is_read_only else None
 
     async def _write(self, cut: Cut, log: LogState) -> None:

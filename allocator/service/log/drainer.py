@@ -41,7 +41,7 @@ class Drainer:
         self._name = node.data.node_id()
         self._offsets: dict[str, int] = {}
         self._drained: dict[str, int] = {}  # the log's last batch, when each was first seen drained
-        self._era = ""  # the batches were numbered afresh, if that has changed
+        self._ledger_version = ""  # the batches were numbered afresh, if that has changed
         self._drained_until = 0
         self._beaten_at = 0.0
         node.ledger.between_calls = self._give_way
@@ -137,6 +137,7 @@ class Drainer:
     async def _append_changes(self, place: Place, frames: list[bytes]) -> int:
         node, recollection = self._node, Recollection()
         saves = [msgspec.msgpack.decode(frame, type=Changes) for frame in frames]
+        saves = [changes for changes in saves if changes.store == node.client.store]
         for changes in saves:
             recollection.add_changes(changes)
         await reinstate(node.client, recollection, Occasion())
@@ -180,8 +181,8 @@ class Drainer:
         short_of_disk = shutil.disk_usage(self._node.data.journal).free < _SPARE_DISK_BYTES
         if any(log.archived >= batch for batch in self._drained.values()):
             await self._node.snapshot.refresh()
-        if self._era != self._node.snapshot.era:
-            self._era, self._drained = self._node.snapshot.era, {}
+        if self._ledger_version != self._node.snapshot.ledger_version:
+            self._ledger_version, self._drained = self._node.snapshot.ledger_version, {}
         for segment in sorted(drained, key=lambda one: self._drained.get(one.name, log.last)):
             is_safe = log.archived >= self._drained.get(segment.name, math.inf)
             self._drained.setdefault(segment.name, log.last)

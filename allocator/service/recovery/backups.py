@@ -20,7 +20,7 @@ from allocator.store.archive.files import Archive, MissingFile
 from allocator.store.archive.records import Records
 from allocator.store.disk.backup_file import Archived, Batch, Key, Summary, records, writing
 from allocator.store.formats import FORMAT, format_of, store_name, upgraded_id, upgrading
-from allocator.store.redis import dump, identity, keys, ledger, pulse, splice
+from allocator.store.redis import dump, heartbeat, identity, keys, ledger, splice
 from allocator.store.redis.client import Client, pairs
 from allocator.store.redis.jobs import read_job
 from allocator.store.redis.stream import Stream
@@ -105,7 +105,7 @@ async def restore(node: Node, path: Path, force: bool) -> Restored:
             await ownership.claim(client, store, owner)
         # Nodes of format 1 do not say that they are using an archive, so only one of them can vouch for it.
         if not owner and backup.archive and not backup.with_archive and is_newcomer:
-            await pulse.set_read_only(client, True)
+            await heartbeat.set_read_only(client, True)
         is_read_only = (await Stream(client).state()).is_read_only
     node.client.store = store
     return Restored(backup, kept, is_read_only)

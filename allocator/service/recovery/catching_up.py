@@ -23,7 +23,7 @@ from allocator.store.archive.files import Archive, MissingFile
 from allocator.store.archive.records import Owner, Records
 from allocator.store.batches import DefinitionRow, EpochRow, Kind
 from allocator.store.formats import FORMAT, in_format, store_name
-from allocator.store.redis import identity, pulse, splice
+from allocator.store.redis import heartbeat, identity, splice
 from allocator.store.redis.catalog import Catalog
 from allocator.store.redis.client import Client
 from allocator.store.redis.format_1 import OldStore
@@ -60,15 +60,15 @@ async def catch_up(node: Node, client: Client, owner: Owner | None, occasion: Oc
 
     adopted = [volume for volume in volumes if volume.last > log.archived]
     recollection = await asyncio.to_thread(recall, Archive(uri), adopted)
-    recollection.add_snapshot(node.snapshot.experiments(), node.snapshot.landmarks.deletions)
+    recollection.add_snapshot(node.snapshot.experiments(), node.snapshot.last_seen.deletions)
     put_back = await reinstate(client, recollection, occasion)
     await Catalog(client).raise_revision(node.snapshot.reached)
 
     await splice.begin(client, volumes)
     await splice.finish(client, limit)
     await invalidate_ledger(client)
-    await pulse.restart(client, max(owner.pulse if owner else 0, node.snapshot.landmarks.pulse))
-    await pulse.set_read_only(client, owner is not None)
+    await heartbeat.restart(client, max(owner.heartbeat if owner else 0, node.snapshot.last_seen.heartbeat))
+    await heartbeat.set_read_only(client, owner is not None)
     return put_back
 
 

@@ -70,7 +70,7 @@ class Absence:
 
     async def note(self, reaches_redis: bool) -> None:
         node, now = self._node, time.monotonic()
-        is_member = node.settings.redis_url and node.snapshot.landmarks.pulse
+        is_member = node.settings.redis_url and node.snapshot.last_seen.heartbeat
         is_due = self._announced_at is None or now >= self._announced_at + _ANNOUNCE_SECONDS
         if reaches_redis and self._announced_at is not None:
             await asyncio.to_thread(_records(node).forget_absent, node.data.node_id())

@@ -11,7 +11,7 @@ from allocator.service import clock
 from allocator.service.node import ALIVE_SECONDS, Node
 from allocator.service.recovery.standing import GONE_MS, Here, has_stopped
 from allocator.store.archive.records import Owner, Records
-from allocator.store.redis import identity, pulse
+from allocator.store.redis import heartbeat, identity
 from allocator.store.redis.client import Client
 from allocator.store.redis.presence import Presence
 from allocator.store.redis.stream import Stream
@@ -52,9 +52,9 @@ class Ownership:
             if await identity.held(client) != owner.store:
                 return False
             log = await Stream(client).state()
-        return log.pulse >= owner.pulse and not log.is_read_only
+        return log.heartbeat >= owner.heartbeat and not log.is_read_only
 
-    async def outwait_owner(self) -> Owner | None:
+    async def wait_until_stopped(self) -> Owner | None:
         """Refuse if its nodes go on writing to the archive."""
         began = clock.now()
         while (owner := await self.owner()) and not await self.has_stopped(owner):
@@ -73,10 +73,10 @@ class Ownership:
         return is_marked or await Presence(client).hold("marking", self._name, _MARKING_SECONDS)
 
     async def claim(self, client: Client, store: str, owner: Owner | None) -> int:
-        """Move the pulse on from `owner`'s, in Redis and then in the archive. Returns it."""
+        """Move the heartbeat on from `owner`'s, in Redis and then in the archive. Returns it."""
         log, here = await Stream(client).state(), await self.here(client)
         archive_id = await self._mark(log.archive if log.last else None)
-        beaten = await pulse.beat(client, owner.pulse if owner else 0, archive_id)
+        beaten = await heartbeat.beat(client, owner.heartbeat if owner else 0, archive_id)
         if beaten is None:
             raise Unavailable("Redis has just gone back in time.", "redis_unavailable")
         is_private = not self._node.settings.redis_url

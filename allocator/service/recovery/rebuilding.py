@@ -69,8 +69,8 @@ async def reset(node: Node, author: Author, force: bool) -> str:
 
 
 async def refill(node: Node, owner: Owner | None, occasion: Occasion, afresh: bool = False) -> None:
-    """Fill Redis, and take the archive over from `owner`, which must have stopped. With no owner, or `afresh`,
-    an empty Redis begins a new log."""
+    """Fill Redis, and take the archive over from `owner`, which must have stopped. With no owner, or
+    `afresh`, an empty Redis begins a new log."""
     store, before = node.data.store_id(), await identity.stamped(node.client)
     held = identity.checked(before, "The data in Redis") if before else None
     keeps_data = not afresh and (held == store or identity.interim_kind(held, store) == identity.CATCHING_UP)
@@ -124,7 +124,7 @@ async def _owner_that_has_stopped(node: Node) -> Owner | None:
         await asyncio.to_thread(ownership.records.id)  # which refuses a newer format
         owner = await ownership.owner()
         if not owner or not await ownership.is_this_redis(owner):
-            owner = await ownership.outwait_owner()
+            owner = await ownership.wait_until_stopped()
     if owner and owner.store != node.data.store_id():
         raise Conflict("This node's archive belongs to another deployment: check --archive.", "wrong_archive")
     return owner

@@ -3,7 +3,7 @@
 import logging
 
 from allocator.service.node import Node
-from allocator.store.redis import pulse
+from allocator.store.redis import heartbeat
 from allocator.store.redis.catalog import Catalog
 from allocator.store.redis.client import Client
 from allocator.store.redis.ledger import Ledger
@@ -13,14 +13,14 @@ _log = logging.getLogger(__name__)
 
 async def mind_shards(node: Node) -> None:
     """Whatever the ledger was given before this call, the next will notice the loss of."""
-    if routes := await pulse.beat_shards(node.client):
+    if routes := await heartbeat.beat_shards(node.client):
         _log.error("A shard of Redis has lost recent writes: refilling the ledger.")
         node.meter.count("rollbacks")
         await invalidate_ledger(node.client)
-        await pulse.forget_shards(node.client, routes)
+        await heartbeat.forget_shards(node.client, routes)
 
 
 async def invalidate_ledger(client: Client) -> None:
     experiments = [stored.experiment for stored in await Catalog(client).read_all()]
     await Ledger(client).call_for_refill([one.generation for one in experiments if one.keeps_ledger])
-    await Ledger(client).begin_era()
+    await Ledger(client).change_version()

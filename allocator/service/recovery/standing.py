@@ -1,8 +1,8 @@
 """Whether a Redis may write to the archive. It is pure.
 
-An archive follows one Redis, whose nodes copy its pulse there every few seconds and before each new volume. A
-Redis whose own pulse is lower has gone back in time, or is a copy that was restored elsewhere. Either is
-caught up, and then only reads the archive until it is clear that the other has stopped.
+An archive follows one Redis, whose nodes copy its heartbeat there every few seconds and before each new
+volume. A Redis whose own heartbeat is lower has gone back in time, or is a copy that was restored elsewhere.
+Either is caught up, and then only reads the archive until it is clear that the other has stopped.
 """
 
 from collections.abc import Set
@@ -46,8 +46,8 @@ def has_stopped(owner: Owner, here: Here, now: int) -> bool:
 def standing(owner: Owner | None, log: LogState, here: Here, now: int) -> Standing:
     if owner is None:
         return Standing.COPY if log.is_read_only else Standing.OWNER
-    if owner.pulse > log.pulse:
+    if owner.heartbeat > log.heartbeat:
         return Standing.COPY if log.is_read_only and not here.accounts_for(owner) else Standing.BEHIND
-    # Even an equal pulse may be a copy's, if that was made a moment ago.
+    # Even an equal heartbeat may be a copy's, if that was made a moment ago.
     is_same_redis = not log.is_read_only and here.knows_any_of(owner)
     return Standing.OWNER if is_same_redis or has_stopped(owner, here, now) else Standing.WAITING

@@ -24,7 +24,7 @@ class Owner(msgspec.Struct):
 
     store: str
     log: str
-    pulse: int
+    heartbeat: int
     written_at: int
     nodes: list[str]  # that were alive
     writer: str  # the one of them that wrote it

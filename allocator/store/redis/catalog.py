@@ -36,12 +36,12 @@ class Stored(NamedTuple):
 class Listing(NamedTuple):
     token: str
     revision: int
-    era: str  # changes whenever what the ledger said before may no longer hold
+    ledger_version: str  # changes whenever what the ledger said before may no longer hold
     tokens: dict[str, str]
 
 
 class Poll(NamedTuple):
-    pulse: int
+    heartbeat: int
     listing: Listing | None  # if it has changed
 
 
@@ -71,12 +71,12 @@ class Catalog:
         self._saving = asyncio.Lock()
 
     async def poll(self, known_token: str) -> Poll:
-        pulse, *changed = await self._client.run(_CHANGES, known_token)
+        heartbeat, *changed = await self._client.run(_CHANGES, known_token)
         if not changed:
-            return Poll(int(pulse), None)
-        token, revision, era, flat = changed
+            return Poll(int(heartbeat), None)
+        token, revision, ledger_version, flat = changed
         tokens = {key.decode(): token.decode() for key, token in pairs(flat).items()}
-        return Poll(int(pulse), Listing(token.decode(), int(revision), era.decode(), tokens))
+        return Poll(int(heartbeat), Listing(token.decode(), int(revision), ledger_version.decode(), tokens))
 
     async def listing(self) -> Listing:
         listing = (await self.poll("")).listing
@@ -198,8 +198,8 @@ class Catalog:
         experiment, epoch = save.experiment, save.experiment.epoch
         if save.deleted_at:
             batch = definition_batch(experiment, save.deleted_at, None, deleted=True)
-            return Changes(save.deleted_at, [("definitions", batch)])
-        changes = Changes(_now(), [])
+            return Changes(save.deleted_at, self._client.store, [("definitions", batch)])
+        changes = Changes(_now(), self._client.store, [])
         if await self.epochs(experiment.generation, [epoch.number]) != [epoch]:
             changes.batches.append(("epochs", epochs_batch(experiment, [epoch])))
         if save.entry:

@@ -43,9 +43,9 @@ class Ledger:
         self._client = client
         self.between_calls: Callable[[], None] = lambda: None  # of one job, which may have hundreds
 
-    async def claim(self, route: int, offers: Iterable[Offers], pulse: int = 0) -> bytes:
-        """The cells of units on one route. `pulse` is the highest that the caller has seen."""
-        arguments: list[Argument] = [0 if route else pulse]
+    async def claim(self, route: int, offers: Iterable[Offers], heartbeat: int = 0) -> bytes:
+        """The cells of units on one route. `heartbeat` is the highest that the caller has seen."""
+        arguments: list[Argument] = [0 if route else heartbeat]
         for book, after_backfill, rows in offers:
             required = keys.backfilled(book.generation) if after_backfill else ""
             arguments += (book.generation, keys.book(book), book.expires_at, required, rows)
@@ -60,13 +60,15 @@ class Ledger:
             mine = [(book, rows[rows["digest"] % routes == route]) for book, rows in books]
             for arguments in _calls(mine):
                 if await self._client.run(_ENROL, *arguments, route=route, replicate=True):
-                    await self.begin_era()
+                    await self.change_version()
                 self.between_calls()
 
-    async def begin_era(self) -> None:
+    async def change_version(self) -> None:
         """Have every worker forget what the ledger has told it."""
-        era = secrets.token_hex(6)
-        await self._client.atomically(("HSET", keys.shared("catalog"), "era", era, "token", era))
+        token = secrets.token_hex(6)
+        await self._client.atomically(
+            ("HSET", keys.shared("catalog"), "ledger_version", token, "token", token)
+        )
 
     async def call_for_refill(self, generations: Sequence[str]) -> None:
         """Until it is done, their units that the ledger does not know get no cell."""

@@ -50,7 +50,7 @@ async def begin(client: Client, archived: Sequence[Volume]) -> None:
     outdated = ("log:cuts", "log:written", "counter", "counter:marks")
     await client.atomically(
         ("UNLINK", *map(keys.shared, outdated)),
-        ("HDEL", _STATE, "tidy"),
+        ("HDEL", _STATE, "in_sync"),
         *(("HSET", _STATE, name, value) for name, value in fields.items()),
     )
 

@@ -62,9 +62,9 @@ class LogState(NamedTuple):
     is_open: bool  # it takes new facts, which an upgrade holds back
     id: str  # a log that begins again, without its archive, gets another
     archive: str | None  # the id of the one that holds it
-    pulse: int  # rises every few seconds: see service/recovery/standing.py
+    heartbeat: int  # rises every few seconds: see service/recovery/standing.py
     is_read_only: bool  # it may not write to the archive, which another Redis did last
-    is_tidy: bool  # the archive's files are just those that are listed, each in its place
+    is_in_sync: bool  # the archive's files are just those that are listed, each in its place
 
 
 class Tallies(NamedTuple):
@@ -168,9 +168,9 @@ class Stream:
             is_open=not old_keys or b"upgraded_at" in state,
             id=state.get(b"id", b"").decode() or store_name(self._client.store),
             archive=state.get(b"archive", b"").decode() or None,
-            pulse=int(state.get(b"pulse", 0)),
+            heartbeat=int(state.get(b"heartbeat", 0)),
             is_read_only=b"read_only" in state,
-            is_tidy=b"tidy" in state,
+            is_in_sync=b"in_sync" in state,
         )
 
     async def read(self, after: int, last: int) -> Page:
@@ -191,13 +191,13 @@ class Stream:
         (volumes,) = await self._client.atomically(("ZRANGE", keys.shared("log:volumes"), -count, -1))
         return _volumes(volumes)
 
-    async def note_untidy(self) -> None:
-        await self._client.atomically(("HDEL", keys.shared("log:state"), "tidy"))
+    async def note_out_of_sync(self) -> None:
+        await self._client.atomically(("HDEL", keys.shared("log:state"), "in_sync"))
 
-    async def note_tidy(self) -> None:
+    async def note_in_sync(self) -> None:
         """A full Redis judges a script by its first write, and allows a deletion."""
         state = keys.shared("log:state")
-        await self._client.atomically(("HDEL", state, "tidy"), ("HSET", state, "tidy", 1))
+        await self._client.atomically(("HDEL", state, "in_sync"), ("HSET", state, "in_sync", 1))
 
     async def replace(self, parts: Sequence[Volume], whole: Volume) -> bool:
         described, names = msgspec.json.encode(whole), [part.name for part in parts]

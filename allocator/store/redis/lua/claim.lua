@@ -3,11 +3,11 @@
 -- A full or read-only Redis refuses new claims, but still tells returning users' cells. So does a ledger in
 -- which an absence says nothing: one that has gone back in time, is being refilled, or has yet to be
 -- backfilled, which in format 1 it never needed.
--- ARGV: the highest pulse that the caller has seen here; then generation, book, expiry, the key that must
+-- ARGV: the highest heartbeat that the caller has seen here; then generation, book, expiry, the key that must
 -- exist or '', and rows of digest (8) and cell (5); repeated.
 local NONE, REFUSED, NO_TIME = string.rep('\0', 5), string.rep('\255', 5), string.rep('\0', 6)
 local cells, count = {}, 0
-local is_behind = tonumber(call('HGET', HERE .. 'log:state', 'pulse') or 0) < tonumber(ARGV[2])
+local is_behind = tonumber(call('HGET', HERE .. 'log:state', 'heartbeat') or 0) < tonumber(ARGV[2])
 for job = 3, #ARGV, 5 do
   local generation, book, expires, required, rows = unpack(ARGV, job, job + 4)
   local locate = open_table(book .. 'u', expires)

@@ -24,14 +24,14 @@ from allocator.store.redis.stream import LogState
 _log = logging.getLogger(__name__)
 
 
-class Custodian:
+class Reconciler:
     """It runs on every node."""
 
     def __init__(self, node: Node) -> None:
         self.log: LogState | None = None  # as last seen, while this Redis owns the archive
         self._node = node
         self._ownership = Ownership(node)
-        self._pulse = 0  # the highest that the archive has been seen to have
+        self._heartbeat = 0  # the highest that the archive has been seen to have
         self._look_at = 0.0
         self._looking = asyncio.Lock()
 
@@ -41,7 +41,7 @@ class Custodian:
             return
         try:
             log = await node.stream.state()
-            has_gone_back = log.pulse < max(self._pulse, node.snapshot.landmarks.pulse)
+            has_gone_back = log.heartbeat < max(self._heartbeat, node.snapshot.last_seen.heartbeat)
             if self.log is None or has_gone_back or time.monotonic() >= self._look_at:
                 await self._look(must_beat=False)
             else:
@@ -59,7 +59,7 @@ class Custodian:
         raise Unavailable("This Redis does not own the archive.", "not_ready")
 
     async def catch_up(self) -> None:
-        """For a caller that has found the archive to be ahead, whatever its pulse says."""
+        """For a caller that has found the archive to be ahead, whatever its heartbeat says."""
         async with self._looking:
             self.log = None
             await self._catch_up(await self._ownership.owner())
@@ -81,14 +81,14 @@ class Custodian:
         if owner and owner.store != node.snapshot.store:
             raise wrong_archive("belongs to another deployment")
         found = standing(owner, log, here, clock.now())
-        self._pulse = owner.pulse if owner and found is Standing.OWNER else 0
+        self._heartbeat = owner.heartbeat if owner and found is Standing.OWNER else 0
         if found is Standing.BEHIND:
             await self._catch_up(owner)
         if found is not Standing.OWNER or not log.is_listed:
             return None
         if not await self._ownership.may_claim(node.client):
             return None
-        is_fresh = owner and owner.pulse == log.pulse and clock.now() - owner.written_at < BEAT_MS / 2
+        is_fresh = owner and owner.heartbeat == log.heartbeat and clock.now() - owner.written_at < BEAT_MS / 2
         if not must_beat and is_fresh and not log.is_read_only:
             return log
         await self._beat(owner)
@@ -96,7 +96,7 @@ class Custodian:
 
     async def _beat(self, owner: Owner | None) -> None:
         node = self._node
-        self._pulse = await self._ownership.claim(node.client, node.snapshot.store, owner)
+        self._heartbeat = await self._ownership.claim(node.client, node.snapshot.store, owner)
         with suppress(Unavailable):  # a full Redis refuses these, and only archiving can make room
             await mind_shards(node)
             if node.settings.redis_url:

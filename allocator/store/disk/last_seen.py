@@ -8,19 +8,19 @@ import msgspec
 from allocator.store.disk.datadir import write_whole
 
 
-class Landmarks(msgspec.Struct):
+class LastSeen(msgspec.Struct):
     store: str
-    pulse: int = 0  # the highest; 0 until this node has been one of the deployment's own
+    heartbeat: int = 0  # the highest; 0 until this node has been one of the deployment's own
     deletions: dict[str, int] = {}  # the time of each, by generation
 
 
-def read_landmarks(root: Path, store: str) -> Landmarks:
+def read_last_seen(root: Path, store: str) -> LastSeen:
     with suppress(FileNotFoundError, msgspec.DecodeError):
-        found = msgspec.json.decode((root / "landmarks.json").read_bytes(), type=Landmarks)
+        found = msgspec.json.decode((root / "last-seen.json").read_bytes(), type=LastSeen)
         if found.store == store:
             return found
-    return Landmarks(store)
+    return LastSeen(store)
 
 
-def write_landmarks(root: Path, landmarks: Landmarks) -> None:
-    write_whole(root / "landmarks.json", msgspec.json.encode(landmarks))
+def write_last_seen(root: Path, last_seen: LastSeen) -> None:
+    write_whole(root / "last-seen.json", msgspec.json.encode(last_seen))

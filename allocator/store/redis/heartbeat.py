@@ -1,4 +1,4 @@
-"""The pulse: a number that only rises, so that a Redis which has gone back in time can be told by it."""
+"""The heartbeat: a number that only rises, so that a Redis which has gone back in time can be told by it."""
 
 import asyncio
 from collections.abc import Sequence
@@ -10,21 +10,21 @@ from allocator.store.redis import keys
 from allocator.store.redis.client import Client
 from allocator.store.redis.scripts import Script
 
-_PULSE, _SHARD_PULSE = Script("pulse"), Script("shard_pulse")
-_STATE, _OF_SHARDS = keys.shared("log:state"), keys.shared("pulses")
+_HEARTBEAT, _SHARD_HEARTBEAT = Script("heartbeat"), Script("shard_heartbeat")
+_STATE, _OF_SHARDS = keys.shared("log:state"), keys.shared("heartbeats")
 
 
 async def beat(client: Client, archives_copy: int, archive_id: str) -> int | None:
-    """The new pulse, or None if Redis is behind the archive's copy."""
-    pulse = await client.run(_PULSE, archives_copy, archive_id, replicate=True)
-    return int(pulse) if pulse else None
+    """The new heartbeat, or None if Redis is behind the archive's copy."""
+    heartbeat = await client.run(_HEARTBEAT, archives_copy, archive_id, replicate=True)
+    return int(heartbeat) if heartbeat else None
 
 
 async def restart(client: Client, above: int) -> None:
     """For a Redis that has been caught up."""
     ((seconds, _),) = await client.atomically(("TIME",))
-    pulse = max(1000 * (int(seconds) + 1), above + 1)
-    await client.atomically(("HSET", _STATE, "pulse", pulse), ("DEL", _OF_SHARDS))
+    heartbeat = max(1000 * (int(seconds) + 1), above + 1)
+    await client.atomically(("HSET", _STATE, "heartbeat", heartbeat), ("DEL", _OF_SHARDS))
 
 
 async def set_read_only(client: Client, is_read_only: bool) -> None:
@@ -35,15 +35,15 @@ async def set_read_only(client: Client, is_read_only: bool) -> None:
 
 
 async def beat_shards(client: Client) -> list[int]:
-    """On a Cluster each other shard has a pulse of its own, and the first keeps the copies. Returns the shards
-    that have gone back in time."""
+    """On a Cluster each other shard has a heartbeat of its own, and the first keeps the copies. Returns the
+    shards that have gone back in time."""
 
     async def has_gone_back(route: int, copy: int) -> bool:
         with suppress(Unavailable):  # one that is down keeps its last
-            pulse = await client.run(_SHARD_PULSE, copy, route=route, replicate=True)
-            if not pulse:
+            heartbeat = await client.run(_SHARD_HEARTBEAT, copy, route=route, replicate=True)
+            if not heartbeat:
                 return True
-            await client.atomically(("HSET", _OF_SHARDS, route, pulse))
+            await client.atomically(("HSET", _OF_SHARDS, route, heartbeat))
         return False
 
     routes = range(1, client.known_routes)
