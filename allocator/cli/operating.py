@@ -107,14 +107,14 @@ def restore(
 @app.command(rich_help_panel=_PANEL)
 def rebuild(
     note: Annotated[str | None, Option(help="Why, for the history.")] = None,
-    wait: Annotated[bool, Option(help="Show the progress, until the reports are back.")] = True,
+    no_wait: Annotated[bool, Option("--no-wait", help="Return as soon as events are taken again.")] = False,
     url: Url = None,
     data_dir: DataDirOption = None,
 ) -> None:
     """After Redis has lost its data: fill it again from the archive and the journals."""
     connection = Connection(url, data_dir)
     print(connection.call("POST", "/admin/rebuild", {"note": note})["detail"], flush=True)
-    if wait:
+    if not no_wait:
         _follow_rebuild(connection)
 
 

@@ -86,6 +86,11 @@ STATUS: Json = {
     "nodes": [{"id": NODE, "silent_seconds": 0.04, "lag_seconds": 0.05}],
     "updater_age_seconds": 0.4, "counter_age_seconds": 0.9, "journal_backlog_bytes": 0,
     "stream_bytes": 52_113, "inbox_events": 0,
+    "archive_age_seconds": 41.2,
+    "archive_overdue": False,
+    "ledger_stuck": False,
+    "ledger_percent": None,
+    "counter_percent": None,
     "journal_spilling": False, "local_pauses": [], "alarms": {},
 }  # fmt: skip
 _COUNTS: Json = {
