@@ -6,20 +6,24 @@ PYTEST := $(VENV)/bin/pytest -q -n 3 --dist loadfile
 OUTER_TESTS := tests/ui tests/clients tests/deploy tests/docs tests/web/test_openapi.py \
 	tests/cli/test_backup.py tests/faults/test_machines.py tests/upgrade
 
-.PHONY: run test test-outer lint bench redis
+.PHONY: run test test-outer test-spark lint bench redis
 
 run: $(VENV)/.installed redis
 	@exec $(VENV)/bin/allocator serve $(ARGS)
 
 test: $(VENV)/.installed-dev redis
 	@sh scripts/need.sh openssl openssl openssl
-	$(PYTEST) $(addprefix --ignore=,$(OUTER_TESTS)) $(ARGS)
+	$(PYTEST) $(addprefix --ignore=,$(OUTER_TESTS) tests/spark) $(ARGS)
 
 test-outer: $(VENV)/.installed-dev redis
 	@sh scripts/need.sh chromium chromium chromium
 	@sh scripts/need.sh npm npm node
 	@sh scripts/need.sh promtool prometheus prometheus
 	$(PYTEST) $(OUTER_TESTS) $(ARGS)
+
+test-spark: $(VENV)/.installed-dev $(VENV)/.installed-spark-server redis
+	@sh scripts/need.sh java openjdk-17-jre-headless openjdk@17
+	$(VENV)/bin/pytest -q tests/spark $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(VENV)/bin/ruff check .

@@ -1,1 +1,4 @@
-"""Attribution, stated in SQL, and the database that runs it."""
+"""Attribution, stated in SQL, and the engines that run it.
+
+`sql/rules` is for both engines. `sql/duckdb` and `sql/spark` only choose what to count, and what to keep.
+"""

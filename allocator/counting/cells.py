@@ -6,7 +6,7 @@ from contextlib import closing
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
-from allocator.counting.statements import connect, run
+from allocator.counting.duck.statements import connect, run
 from allocator.stats.counts import Counts, as_rows
 from allocator.stats.sums import Floats
 
@@ -24,5 +24,5 @@ def count_cells(slots: ArrayLike, epochs: ArrayLike, totals: Sequence[Floats]) -
         connection.register("units", units).register("unit_totals", pa.concat_tables(by_metric))
         connection.execute("CREATE VIEW enrolments AS SELECT *, 0 AS phase, 0 AS grp FROM units")
         connection.execute("CREATE VIEW totals AS SELECT *, 0 AS phase, 0 AS grp FROM unit_totals")
-        found = run(connection, "count/cells").execute("FROM cells").fetchnumpy()
+        found = run(connection, "rules/cells").execute("FROM cells").fetchnumpy()
     return Counts(len(totals), as_rows(found))

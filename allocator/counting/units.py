@@ -1,67 +1,41 @@
-"""A phase's units one by one, for an export or the ledger."""
+"""A phase's units, a range at a time."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from allocator.core.cells import PhaseId
-from allocator.counting.attribution import ranges_of_units
-from allocator.counting.statements import Connection, number, query, run
+LOWEST_UNIT, HIGHEST_UNIT = -(1 << 63), (1 << 63) - 1
+MEMORY_PER_ROW = 2_500
+
+KEPT_FROM = "SELECT max(kept_from) AS kept_from FROM remainder WHERE phase IN (SELECT phase FROM metrics)"
 
 
 class Units(NamedTuple):
-    enrolments: pa.Table  # as in count/units.sql
+    enrolments: pa.Table  # as in rules/units.sql
     totals: list[pa.Array]  # by metric; null for a unit that it does not cover
 
 
-class PhaseReader:
-    """It sees the log up to one batch, whatever is loaded meanwhile. Every method blocks."""
+def unit_ranges(rows: int, rows_at_once: int) -> Iterator[tuple[int, int]]:
+    """The lowest and highest unit of each. Digests are spread evenly."""
+    ranges = -(-rows // rows_at_once)
+    for index in range(ranges):
+        lowest, beyond = (LOWEST_UNIT + (edge << 64) // ranges for edge in (index, index + 1))
+        yield lowest, beyond - 1
 
-    def __init__(self, connection: Connection, rows_at_once: int, phase: PhaseId) -> None:
-        self.since = 0  # once it has begun: earlier units are known only as sums
-        self._connection = connection
-        self._phase = phase
-        self._ranges = self._each_range(rows_at_once)
-        self._reading = threading.Lock()  # so that it is never closed under a query
 
-    def read(self, with_totals: bool) -> Units | None:
-        """The next range of units, if any is left."""
-        with self._reading:
-            for _ in self._ranges:
-                enrolments = query(self._connection, "count/units")
-                if len(enrolments):
-                    return Units(enrolments, self._totals(enrolments) if with_totals else [])
-        return None
-
-    def close(self) -> None:
-        with suppress(duckdb.Error):
-            self._connection.interrupt()
-        with self._reading:
-            self._connection.close()
-
-    def _each_range(self, rows_at_once: int) -> Iterator[None]:
-        connection = self._connection
-        connection.execute("CREATE TEMP TABLE afresh AS SELECT phase_key(?, ?) AS phase", self._phase)
-        kept_from = "SELECT max(kept_from) FROM remainder WHERE phase IN (FROM afresh)"
-        self.since = number(connection.execute(kept_from))
-        run(connection, upto=number(connection.execute("SELECT counted FROM progress")), since=self.since)
-        yield from ranges_of_units(connection, "phases", rows_at_once, with_ids=True)
-
-    def _totals(self, enrolments: pa.Table) -> list[pa.Array]:
-        connection = run(self._connection, "count/totals")
-        metrics = connection.execute(
-            "SELECT DISTINCT metric, covers_from FROM metrics ORDER BY metric"
-        ).fetchall()
-        found = connection.execute("SELECT enrolment, metric, total FROM totals").fetchnumpy()
-        mine, times = enrolments["enrolment"].to_numpy(), enrolments["enrolled_at"].to_numpy()
-        # The enrolments of a range are numbered in a row, though some may be left out here.
-        first, last = mine.min(), mine.max()
-        wanted = (found["enrolment"] >= first) & (found["enrolment"] <= last)
-        totals = np.zeros((len(metrics), last - first + 1))
-        totals[found["metric"][wanted], found["enrolment"][wanted] - first] = found["total"][wanted]
-        return [pa.array(totals[metric, mine - first], mask=times < covered) for metric, covered in metrics]
+def totals_by_metric(enrolments: pa.Table, query: Callable[[str], pa.Table]) -> list[pa.Array]:
+    """Once rules/totals.sql has run."""
+    metrics = query("SELECT DISTINCT metric, covers_from FROM metrics ORDER BY metric")
+    found = query("SELECT enrolment, metric, total FROM totals")
+    rows = pc.index_in(found["enrolment"], enrolments["enrolment"])
+    found = found.append_column("row", rows).drop_null()
+    totals = np.zeros((len(metrics), len(enrolments)))
+    totals[found["metric"].to_numpy(), found["row"].to_numpy()] = found["total"].to_numpy()
+    times = enrolments["enrolled_at"].to_numpy()
+    return [
+        pa.array(amounts, mask=times < covers_from)
+        for amounts, covers_from in zip(totals, metrics["covers_from"].to_pylist(), strict=True)
+    ]

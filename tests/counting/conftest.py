@@ -1,6 +1,6 @@
 import pytest
 
-from allocator.counting.engine import Engine
+from allocator.counting.duck.engine import DuckEngine
 from allocator.counting.metrics import metric_table
 
 
@@ -9,7 +9,7 @@ def new_engine(tmp_path):
     engines = []
 
     def new(catalog, kept_since=0, folder=None):
-        engines.append(engine := Engine(tmp_path / (folder or str(len(engines))), 256 << 20))
+        engines.append(engine := DuckEngine(tmp_path / (folder or str(len(engines))), 256 << 20))
         engine.define(metric_table(catalog.values(), kept_since))
         return engine
 

@@ -1,10 +1,12 @@
 """Single cases that the seeded facts seldom or never reach."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from allocator.core.cells import Cell
-from allocator.counting.engine import Engine
+from allocator.counting.duck.engine import DuckEngine
+from allocator.counting.engine import Portion
 from allocator.counting.metrics import metric_table
 from allocator.stats.counts import EVERY_METRIC, Axis
 from tests.counting.world import METRICS, NOW, START, Answer, Sent, experiment, load
@@ -122,6 +124,18 @@ def test_a_late_metric_covers_the_users_whose_events_were_all_kept(new_engine, k
     assert summed(engine, after, metric=0) == 3
 
 
+@pytest.mark.parametrize(("is_defined", "users"), [(True, 100), (False, 0)])
+def test_a_deleted_experiment_keeps_its_units_only_if_it_is_back(engine, catalog, is_defined, users):
+    batch = engine.loaded + 1
+    deleted = pa.table({"generation": [catalog["x"].generation], "state": ["deleted"], "batch": [batch]})
+    engine.define(metric_table(catalog.values() if is_defined else [], 0))
+    engine.load([Portion(engine.loaded, batch, iter([("definitions", deleted)]))], tallied=0)
+
+    afresh = experiment("x", closed_at=NOW)
+    engine.define(metric_table([afresh], 0))
+    assert summed(engine, afresh, "units", Axis.USERS, EVERY_METRIC) == users
+
+
 def test_what_was_loaded_but_not_counted_is_counted_after_a_restart(engine, catalog, new_engine):
     load(engine, catalog, [*enrolled("a"), bought("a", 5)])
     engine.count(NOW)
@@ -137,9 +151,9 @@ def test_a_load_that_fails_half_way_leaves_nothing(engine, catalog, monkeypatch)
         real(self, waiting)
         raise OSError("the archive went away")
 
-    real, facts = Engine._load, [*enrolled("a"), bought("a", 5)]
+    real, facts = DuckEngine._load, [*enrolled("a"), bought("a", 5)]
     with monkeypatch.context() as patch, pytest.raises(OSError):
-        patch.setattr(Engine, "_load", fail_after)
+        patch.setattr(DuckEngine, "_load", fail_after)
         load(engine, catalog, facts)
     load(engine, catalog, facts)
     assert summed(engine, catalog["x"]) == 5

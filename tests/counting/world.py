@@ -12,7 +12,8 @@ from allocator.core.definition import Definition
 from allocator.core.events import Event
 from allocator.core.experiment import Phase
 from allocator.core.outcome import Entry
-from allocator.counting.engine import COLUMNS
+from allocator.counting.engine import Portion
+from allocator.counting.sources import COLUMNS
 from allocator.store.archive.tables import tables_of
 from allocator.store.batches import Answers, Events
 from allocator.store.disk.journal import Frame
@@ -105,7 +106,16 @@ def digest(text):
 
 
 def load(engine, catalog, facts):
-    """As one batch for each run of answers or events, by the code that the log's stream uses."""
+    engine.load([portion_of(batches_of(catalog, facts, engine.loaded))], tallied=0)
+
+
+def portion_of(batches):
+    tables = ((kind, table.select(COLUMNS[kind])) for kind, table in tables_of(batches) if kind in COLUMNS)
+    return Portion(batches[0].number - 1, batches[-1].number, tables)
+
+
+def batches_of(catalog, facts, after):
+    """One of the answers and one of the events, by the code that the log's stream uses."""
     batches = []
     for kind, mine in (("assignments", Answer), ("events", Sent)):
         if some := [fact for fact in facts if isinstance(fact, mine)]:
@@ -114,9 +124,8 @@ def load(engine, catalog, facts):
                 if mine is Answer
                 else Events(NOW, [_event(catalog, one) for one in some])
             )
-            batches.append(Batch(engine.loaded + len(batches) + 1, kind, msgspec.msgpack.encode(batch)))
-    tables = [(kind, table.select(COLUMNS[kind])) for kind, table in tables_of(batches)]
-    engine.load(tables, engine.loaded + len(batches), tallied=0)
+            batches.append(Batch(after + len(batches) + 1, kind, msgspec.msgpack.encode(batch)))
+    return batches
 
 
 def _answers(catalog, answers):

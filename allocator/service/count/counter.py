@@ -1,4 +1,4 @@
-"""The counter: the one process, by lease, that reads the log into its database and publishes the sums."""
+"""The counter: the one process, by lease, that reads the log into an engine and publishes the sums."""
 
 import asyncio
 import logging
@@ -8,14 +8,15 @@ from contextlib import suppress
 
 from allocator.core.cells import PhaseId
 from allocator.core.errors import Unavailable
-from allocator.counting.engine import Engine, EngineError, discard, is_damage
+from allocator.counting.engine import CacheError, DamagedCache, Engine, EngineError, FilesMoved
 from allocator.counting.metrics import metric_table
 from allocator.service import clock
-from allocator.service.count.failures import reason_for, spoils_cache
+from allocator.service.count.engines import Engines
+from allocator.service.count.failures import reason_for
 from allocator.service.count.loading import Loader
 from allocator.service.node import Node, alive
 from allocator.store.redis.stream import LogState
-from allocator.store.redis.sums import LEASE, QUICK_ROWS, CounterState, Progress, Publisher
+from allocator.store.redis.sums import LEASE, CounterState, Progress, Publisher
 
 _LEASE_SECONDS = 5.0
 _IDLE_SECONDS = 0.9  # between passes that only move `as_of`
@@ -33,9 +34,11 @@ class Counter:
         self.exports_waiting = asyncio.Event()
         self.pace = clock.Pace(busy=0.1, idle=0.5)
         self._node = node
+        self._engines = Engines(node)
         self._loader = Loader(node)
         self._holder = node.data.node_id()  # so that a counter which is started again need not wait
         self._leading = False
+        self._is_passing = False
         self._failure: Unavailable | None = None
         self._damage: EngineError | None = None  # that a reader has met
         self._retry_at = 0.0
@@ -49,6 +52,8 @@ class Counter:
         """Apart from the passes, which may take long."""
         if time.monotonic() >= self._retry_at and self._node.snapshot.store:
             self._leading = await self._node.presence.hold(LEASE, self._holder, _LEASE_SECONDS)
+        if self._is_passing and (await self._node.sums.counter()).exports:
+            self.exports_waiting.set()  # or whoever asked would give up before the pass ends
 
     async def leave(self) -> None:
         self._leading = False
@@ -60,7 +65,7 @@ class Counter:
 
     def suspect(self, engine: Engine, error: EngineError) -> None:
         """An export or a backfill reads parts of the cache that counting never does."""
-        if engine is self.engine and is_damage(error):
+        if engine is self.engine and isinstance(error, DamagedCache):
             self._damage = error
 
     async def step(self) -> None:
@@ -78,13 +83,17 @@ class Counter:
             self.pace.note_work()
         if not log.is_open or not self._is_due(log, state):
             return
-        began = time.monotonic()
+        began, self._is_passing = time.monotonic(), True
         try:
             worked = await self._pass(log, state.progress)
+        except FilesMoved:
+            return
         except Exception as error:
             if isinstance(error, Unavailable) and error.code not in _ARCHIVE_FAULTS:
                 raise
             raise await self._failed(error) from error
+        finally:
+            self._is_passing = False
         self._passed_at = time.monotonic()
         if worked:
             self._cost = self._passed_at - began
@@ -96,7 +105,7 @@ class Counter:
             return True
         if log.last == engine.counted and self._defined is self._node.snapshot.stored:
             return rested >= _IDLE_SECONDS
-        if state.wanted > engine.counted and engine.rows < QUICK_ROWS:
+        if state.wanted > engine.counted and engine.is_quick:
             return True
         return rested >= min(max(_REST_PER_COST * self._cost, _LEAST_REST_SECONDS), _MOST_REST_SECONDS)
 
@@ -106,11 +115,11 @@ class Counter:
         engine = self.engine or await self._open()
         # In this order, whatever the nodes had logged is read, and the definitions are no older than that.
         nodes = await node.presence.nodes.members()
-        end = await node.sums.mark(engine.cache, engine.loaded)
+        end = await node.sums.mark(engine.cache, max(engine.loaded, engine.counted))
         if end is None:
             _log.warning("Redis has lost part of the log that was counted: counting it all again.")
             await self._close()
-            await asyncio.to_thread(discard, node.data.cache)
+            await asyncio.to_thread(self._engines.discard)
             return False
         await node.snapshot.refresh()
         worked = end.batch > engine.counted
@@ -130,7 +139,8 @@ class Counter:
             batch=end.batch,
             as_of=max(as_of, before.as_of),
             settled_events=end.events - engine.unmatched_events,
-            rows=engine.rows,
+            is_quick=engine.is_quick,
+            pass_ms=clock.now() - began if worked else before.pass_ms,
             version=await self._publish_sums(engine, before),
         )
         await node.sums.advance(self._publisher(engine), progress, engine.tallies)
@@ -141,6 +151,8 @@ class Counter:
         return worked
 
     async def _count(self, engine: Engine, last: int, log: LogState) -> None:
+        if engine.is_current(last):
+            return
         await self._loader.load(engine, last, log)
         self._unpublished |= await asyncio.to_thread(engine.count, clock.now())
 
@@ -165,9 +177,7 @@ class Counter:
         return Publisher(self._holder, engine.cache, engine.counted)
 
     async def _open(self) -> Engine:
-        self.engine = await asyncio.to_thread(
-            Engine, self._node.data.cache, self._node.settings.counter_memory
-        )
+        self.engine = await asyncio.to_thread(self._engines.open)
         return self.engine
 
     async def _close(self) -> None:
@@ -179,8 +189,8 @@ class Counter:
     async def _failed(self, error: Exception) -> Unavailable:
         """Say why, and let another node try. The log still has every fact."""
         await self._close()
-        if spoils_cache(error):
-            await asyncio.to_thread(discard, self._node.data.cache)
+        if isinstance(error, CacheError):
+            await asyncio.to_thread(self._engines.discard)
         reason = reason_for(error, self._node.data.root)
         self._failure = Unavailable(
             f"The counter of node {self._holder} cannot count, for {reason}.", "not_counted"

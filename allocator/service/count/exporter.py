@@ -74,7 +74,7 @@ class Exporter:
                 return Piece(next(numbers), since=reader.since, last=True)
         except EngineError as error:
             self._counter.suspect(engine, error)
-            return Piece(next(numbers), failure=str(error).partition("\n")[0])
+            return Piece(next(numbers), failure=str(error))
 
     async def _wait_for_room(self, order: Order) -> None:
         while (unread := await self._exports.unread(order)) is not None:

@@ -1,13 +1,13 @@
-"""From the log into the counter's database."""
+"""From the log into the counter's engine."""
 
 import asyncio
 import math
 from collections.abc import Iterator
-from itertools import chain
 
 import pyarrow as pa
 
-from allocator.counting.engine import COLUMNS, Engine
+from allocator.counting.engine import Engine, Portion
+from allocator.counting.sources import COLUMNS
 from allocator.service import clock
 from allocator.service.log.archive_check import checked_archive
 from allocator.service.log.reader import LogReader, Part
@@ -34,14 +34,23 @@ class Loader:
         async for part in self._reader.parts(engine.loaded, last):
             parts.append(part)
             if part.last == last or _are_enough(parts, engine.rows_at_once):
-                facts = chain.from_iterable(_facts(one, oldest_phase) for one in parts)
-                await asyncio.to_thread(engine.load, facts, part.last, log.tallied)
+                await asyncio.to_thread(
+                    engine.load, _portions(parts, engine.loaded, oldest_phase), log.tallied
+                )
                 parts = []
 
 
 def _are_enough(parts: list[Part], rows_at_once: int) -> bool:
     archived_rows = sum(part.volume.rows for part in parts if part.volume)
     return archived_rows > rows_at_once or sum(part.bytes for part in parts) > _STREAM_BYTES_AT_ONCE
+
+
+def _portions(parts: list[Part], after: int, oldest_phase: float) -> list[Portion]:
+    portions = []
+    for part in parts:
+        portions.append(Portion(after, part.last, _facts(part, oldest_phase), part.volume))
+        after = part.last
+    return portions
 
 
 def _facts(part: Part, oldest_phase: float) -> Iterator[tuple[Kind, pa.Table]]:

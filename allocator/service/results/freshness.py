@@ -7,7 +7,6 @@ from allocator.service import clock
 from allocator.service.node import Node, alive
 from allocator.store.redis.client import Client
 from allocator.store.redis.presence import Presence
-from allocator.store.redis.sums import QUICK_ROWS
 
 _DRAIN_SECONDS = 1.0
 _COUNT_SECONDS = 5.0
@@ -25,7 +24,7 @@ async def wait_for_answers(client: Client, seconds: float = _DRAIN_SECONDS) -> b
 
 
 async def wait_for_sums(node: Node) -> int:
-    """A time before which the sums now miss nothing, or 0. A counter with much history is not waited for."""
+    """A time before which the sums now miss nothing, or 0. A slow counter is not waited for."""
     asked_at = clock.now()
     logged = await wait_for_answers(node.client)
     log, state = await node.stream.state(), await node.sums.counter()
@@ -34,7 +33,7 @@ async def wait_for_sums(node: Node) -> int:
         progress = (await node.sums.counter()).progress
         return bool(progress.version) and progress.batch >= log.last
 
-    is_quick = state.progress.rows < QUICK_ROWS and not state.failure
+    is_quick = state.progress.is_quick and not state.failure
     if is_quick and state.progress.batch < log.last:
         with suppress(Unavailable):  # a full Redis can still be read
             await node.sums.want(log.last)

@@ -14,7 +14,6 @@ from allocator.store.redis.client import Client
 from allocator.store.redis.scripts import Script
 
 LEASE = "counter"
-QUICK_ROWS = 2_000_000  # with fewer, a pass is quick enough to be made on request
 
 _MARK, _READ = Script("mark"), Script("read_sums")
 _PUBLISH, _PROGRESS = Script("counter", "publish"), Script("tally", "counter", "progress")
@@ -27,7 +26,8 @@ class Progress(msgspec.Struct, frozen=True):
     batch: int = 0  # the sums hold the log up to this one
     as_of: int = 0  # and so all that was acknowledged before this time, except by silent nodes
     settled_events: int = 0  # of all that the log has had, those that no longer wait for anything
-    rows: int = 0  # that the counter keeps
+    is_quick: bool = True  # a pass is quick enough to be made on request
+    pass_ms: int = 0  # how long the last pass with new facts took
     version: str = ""  # changes whenever any sums do
 
 

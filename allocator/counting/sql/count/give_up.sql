@@ -1,7 +1,0 @@
--- Events for which no enrolment can turn up any more.
-
-CREATE OR REPLACE TEMP TABLE given_up AS FROM unmatched WHERE deadline < getvariable('logged_until');
-
-DELETE FROM unmatched WHERE deadline < getvariable('logged_until');
-
-SELECT count(*) FILTER (is_repeat), count(*) FILTER (NOT is_repeat) FROM given_up;

@@ -1,0 +1,14 @@
+-- The definitions that the sums must follow now, and the phases where those have changed.
+
+CREATE OR REPLACE TEMP TABLE current_metrics AS
+SELECT
+    phase, experiment, generation, phase_id, opened_at, closed_at, period_length,
+    -- While a phase is small, hardly two different totals share a bucket.
+    CASE WHEN units > 5000 THEN 128 ELSE 1 << 24 END AS buckets_per_doubling,
+    metric, event, is_value, window_length, covers_from
+FROM defined_metrics
+LEFT JOIN sizes USING (phase);
+
+CREATE OR REPLACE TEMP TABLE redefined AS
+SELECT DISTINCT phase
+FROM ((FROM current_metrics EXCEPT FROM counted_metrics) UNION ALL (FROM counted_metrics EXCEPT FROM current_metrics));

@@ -1,0 +1,29 @@
+-- In format 1 the units of a reshuffle and of per-request draws expired, while their sums stayed. This runs
+-- once, when exactly what was carried over has been counted, and keeps what those sums have beyond it.
+
+CREATE OR REPLACE TEMP TABLE latest AS
+FROM carried_sums
+SEMI JOIN (SELECT phase, max(batch) AS batch FROM carried_sums GROUP BY phase) AS newest USING (phase, batch);
+
+INSERT INTO remainder
+WITH beyond AS (
+    SELECT phase, axis, metric, grp, slot, key, sum(units) AS units, sum(total) AS total, sum(squares) AS squares
+    FROM (
+        SELECT * EXCLUDE (kept_from, batch) FROM latest
+        UNION ALL
+        SELECT phase, axis, metric, grp, slot, key, -units, -total, -squares
+        FROM sums
+        WHERE axis <= 2 AND phase IN (SELECT phase FROM latest)
+    )
+    GROUP BY ALL
+    HAVING sum(units) <> 0
+),
+kept AS (SELECT phase, max(kept_from) AS kept_from FROM latest GROUP BY phase)
+FROM beyond JOIN kept USING (phase)
+UNION ALL
+-- They count as one cohort.
+SELECT phase, 4, metric, 0, slot, coalesce(kept_from, 0), units, 0, 0, kept_from
+FROM beyond JOIN kept USING (phase)
+WHERE axis = 0 AND grp < 2;
+
+DELETE FROM carried_sums;

@@ -1,0 +1,45 @@
+-- What the rules fill in. All of it can be made again from the log. DuckDB keeps it from pass to pass.
+-- Times are Unix milliseconds. A unit is the digest of a user's id, or of a per-request draw's.
+
+-- Each unit's first answer in each period of each phase. One that an earlier answer has replaced stays,
+-- so that what it added to the sums can be taken out again.
+CREATE TABLE first_answers (
+    phase UBIGINT, experiment UBIGINT, period BIGINT, unit BIGINT, enrolled_at BIGINT,
+    grp UTINYINT, slot UTINYINT, epoch INTEGER, user_id VARCHAR, reason VARCHAR, propensity DOUBLE,
+    batch BIGINT, replaced_in BIGINT
+);
+CREATE TABLE sizes (phase UBIGINT, units BIGINT);
+
+-- Each event, with a row for each unit that it may count for. The row for its anonymous id names its user id
+-- as `preferred`. `experiment` is null unless it may count in only one.
+CREATE TABLE distinct_events (
+    event UBIGINT, unit BIGINT, preferred BIGINT, experiment UBIGINT, happened_at BIGINT, value DOUBLE,
+    received_at BIGINT, token UBIGINT, batch BIGINT, ordinal BIGINT
+);
+-- See deduplicate.sql. A token that was carried from format 1 has no details.
+CREATE TABLE tokens (token UBIGINT, details UBIGINT, preferred BIGINT);
+CREATE TABLE repeated_tokens (token UBIGINT);
+
+-- Events that have found no enrolment, and could until every node has logged its answers up to `deadline`.
+CREATE TABLE unmatched (ordinal BIGINT, deadline BIGINT, is_repeat BOOLEAN);
+
+-- The definitions that the sums follow: a row for each metric of each phase.
+CREATE TABLE counted_metrics (
+    phase UBIGINT, experiment UBIGINT, generation VARCHAR, phase_id INTEGER,
+    opened_at BIGINT, closed_at BIGINT, period_length BIGINT, buckets_per_doubling INTEGER,
+    metric UTINYINT, event UBIGINT, is_value BOOLEAN, window_length BIGINT, covers_from BIGINT
+);
+
+-- See sums.sql. `peak` is the most that `squares` has been since the phase was counted afresh.
+CREATE TABLE sums (
+    phase UBIGINT, axis UTINYINT, metric UTINYINT, grp UTINYINT, slot UTINYINT, key BIGINT,
+    units DOUBLE, total DOUBLE, squares DOUBLE, peak DOUBLE
+);
+
+-- From format 1. See carried_enrolments.sql, carried_totals.sql and remainder.sql.
+CREATE TABLE old_ids (assignment UBIGINT, experiment UBIGINT, batch BIGINT);
+CREATE TABLE old_answers (
+    experiment UBIGINT, unit BIGINT, answered_at BIGINT, user_id VARCHAR, reason VARCHAR, propensity DOUBLE
+);
+CREATE TABLE carried_sums AS SELECT * EXCLUDE (peak), 0::BIGINT AS kept_from, 0::BIGINT AS batch FROM sums;
+CREATE TABLE remainder AS SELECT * EXCLUDE (peak), 0::BIGINT AS kept_from FROM sums;

@@ -1,0 +1,3 @@
+-- For rules/remainder.sql.
+
+CREATE OR REPLACE VIEW sums AS FROM merged;

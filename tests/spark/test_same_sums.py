@@ -1,0 +1,138 @@
+"""A pass takes seconds however little it counts, so each test puts many cases into one."""
+
+import random
+import shutil
+from contextlib import closing
+
+import pytest
+
+from allocator.core.cells import Cell
+from allocator.counting.engine import EngineError, FilesMoved
+from allocator.stats.counts import Axis
+from tests.counting.world import (
+    METRICS,
+    NOW,
+    SPAN,
+    START,
+    Answer,
+    Sent,
+    experiment,
+    experiments,
+    random_facts,
+)
+from tests.spark.pair import Pair, assert_same_rows
+
+CELL = Cell(0, 1, 1)
+
+
+@pytest.fixture
+def pair(spark, tmp_path):
+    with closing(Pair(spark, tmp_path)) as made:
+        made.define(experiments())
+        yield made
+
+
+def world(seed):
+    """With true copies, and events that differ under one id. No values of a billion, whose rounding errors
+    would move small totals from one bucket to the next."""
+    rng, (answers, events) = random.Random(seed), random_facts(seed, users=40, answers=500, events=2_000)
+    events = [one._replace(value=one.value and one.value % 1_000 - 100) for one in events]
+    events += [one._replace(event_id=f"shared-{rng.randrange(4)}") for one in events[:600]]
+    facts = [*answers, *events]
+    facts += rng.choices(facts, k=500)
+    rng.shuffle(facts)
+    return facts
+
+
+def exported(engine, one):
+    rows = []
+    with closing(engine.reader(one.generation, 1)) as reader:
+        while units := reader.read(with_totals=True):
+            columns = [*units.enrolments.drop_columns("enrolment").columns, *units.totals]
+            rows += zip(*(column.to_pylist() for column in columns), strict=True)
+    return sorted(rows)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_sums_and_tallies_are_duckdbs_from_the_archive_and_the_stream(pair, seed):
+    facts = world(seed)
+    pair.log(facts[:1_500])
+    pair.archive_stream()
+    pair.log(facts[1_500:3_000])
+    assert pair.count() == set(pair.catalog)
+    pair.archive_stream()
+    pair.log(facts[3_000:])
+    pair.count()
+
+    for logged_until in (START + SPAN, NOW + 10_000):
+        for engine in pair.engines:
+            engine.give_up_on_events(logged_until)
+        pair.assert_same_tallies()
+    assert min(pair.spark.tallies[outcome] for outcome in ("matched", "unmatched", "duplicate")) > 100
+    for counts in pair.spark.sums(pair.spark.phases()).values():
+        assert set(counts.rows["axis"]) == set(Axis)
+
+
+def test_the_export_is_duckdbs_and_holds_only_what_was_counted(pair):
+    pair.log(world(2))
+    pair.archive_stream()
+    pair.count()
+    pair.log(world(3))
+    for engine in pair.engines:
+        pair.load(engine)
+    pair.spark.rows_at_once = 60  # two ranges of units
+    for key in ("reshuffled", "lasting"):
+        expected, found = (exported(engine, pair.catalog[key]) for engine in pair.engines)
+        assert len(expected) > 30
+        assert_same_rows(found, expected)
+
+
+def test_a_large_phase_and_delays_at_the_edges_of_their_buckets(pair):
+    rng, users = random.Random(0), [f"u{number}" for number in range(6_000)]
+    pair.define({"x": experiment("x", metrics=[metric | {"window": "30d"} for metric in METRICS])})
+    delays = [(1_000 << power) + off for power in range(22) for off in (-1, 0)]
+    answers = [Answer("x", user, START + rng.randrange(100 * SPAN), CELL) for user in users]
+    pair.log(answers)
+    pair.log(
+        [Sent("buy", one.time + rng.choice(delays), rng.randint(-9, 4_096), one.user) for one in answers]
+    )
+    pair.count()
+    (counts,) = pair.spark.sums(pair.spark.phases()).values()
+    assert len(counts.on(Axis.DELAYS, 0)) == 23
+
+
+def test_a_closed_phase_is_counted_only_when_something_can_change_it(pair):
+    catalog = {key: experiment(key, closed_at=START + SPAN) for key in ("enrols", "edited", "rests")}
+    pair.define(catalog := catalog | {"open": experiment("open")})
+    pair.log([Answer(key, "a", START, CELL) for key in catalog])
+    pair.count()
+    assert pair.spark.is_current(pair.duck.counted)
+
+    more = [*METRICS, {"key": "more", "event": "see"}]
+    pair.define(catalog | {"edited": experiment("edited", closed_at=START + SPAN, metrics=more)})
+    assert not pair.spark.is_current(pair.duck.counted)
+    pair.log([Answer("enrols", "b", START, CELL), Sent("see", START + SPAN + 1, None, "a")])
+    assert pair.count() == {"enrols", "edited", "open"}
+
+    pair.log([Sent("see", START + SPAN, None, "a")])
+    assert "rests" in pair.count()
+
+
+def test_a_file_that_moves_during_a_pass_is_no_failure(pair):
+    pair.log(world(4))
+    pair.archive_stream()
+    pair.load(pair.spark)
+    shutil.rmtree(pair.archive / "events")
+    with pytest.raises(FilesMoved):
+        pair.spark.count(NOW)
+    pair.count(readable=True)
+
+
+def test_a_damaged_file_is_a_failure_that_names_it(pair, spark):
+    pair.log(world(4))
+    pair.archive_stream()
+    (file,) = (pair.archive / "assignments").glob("*/*")
+    file.write_bytes(b"not Parquet")
+    pair.load(pair.spark)
+    with pytest.raises(EngineError, match=f"Spark at 127.0.0.1:{spark.port} failed: .*{file.name}"):
+        pair.spark.count(NOW)
