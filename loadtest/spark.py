@@ -1,6 +1,7 @@
 """What a pass costs on Spark and on DuckDB, over the same Parquet: `python -m loadtest.spark [--users N]`.
 
-Each user is in 10 of 20 experiments of 8 metrics, and has 10 events with ids. It needs `make test-spark` once.
+Each user is in 10 of 20 experiments of 8 metrics, and has 10 events with ids.
+It needs what `make test-spark` installs.
 """
 
 import argparse
@@ -63,7 +64,8 @@ def facts_of(users, batch):
     answers = table_of(
         "assignments", rows, timestamp=START + user, user_id=names[user], reason="split", enrolled=True,
         propensity=0.5, epoch=1, assignment_id=np.char.add(names[user], generations), period=0,
-        generation=generations, phase_id=1, grp=0, slot=rng.integers(0, 2, rows), unit=digests[user], batch=batch,
+        generation=generations, phase_id=1, grp=0, slot=rng.integers(0, 2, rows), unit=digests[user],
+        batch=batch,
     )  # fmt: skip
     user, moments = rng.integers(0, users, rows), START + rng.integers(10**5, 10**7, rows)
     events = table_of(
@@ -89,7 +91,7 @@ def write_volume(folder, users, batch):
 
 
 def measure(engine, folder, volumes, processes):
-    """One pass, with the reading of the files. Their events are taken as tallied, as all but a few would be."""
+    """One pass, with the reading of the files. Events are taken as tallied, as nearly all would be."""
 
     def cpu():
         return sum(sum(process.cpu_times()[:2]) for process in processes)
@@ -103,7 +105,7 @@ def measure(engine, folder, volumes, processes):
     engine.define(metric_table(CATALOG, 0))
     for volume in volumes:
         if volume.last > engine.loaded:
-            engine.load([Portion(volume.first - 1, volume.last, facts(volume), volume)], volume.last - 1)
+            engine.load([Portion(volume.first - 1, volume.last, facts(volume), volume)], tallied=volume.last)
     engine.count(START + 10**8)
     rows = np.concatenate([counts.rows for counts in engine.sums(engine.phases()).values()])
     return Pass(cpu() - cpu_before, time.monotonic() - began, (rows["units"].sum(), rows["total"].sum()))

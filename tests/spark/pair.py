@@ -8,9 +8,9 @@ from allocator.counting.engine import Portion
 from allocator.counting.metrics import metric_table
 from allocator.counting.spark.address import parse_address
 from allocator.counting.spark.engine import SparkEngine
-from allocator.store.archive.tables import tables_of
+from allocator.store.archive.tables import carried_batch, tables_of
 from allocator.store.formats import FORMAT
-from allocator.store.redis.stream import Volume
+from allocator.store.redis.stream import Batch, Volume
 from tests.counting.world import NOW, batches_of, portion_of
 
 _MEMORY = 256 << 20
@@ -30,14 +30,19 @@ class Pair:
         for engine in self.engines:
             engine.close()
 
-    def define(self, catalog):
+    def define(self, catalog, kept_since=0):
         self.catalog = catalog
         for engine in self.engines:
-            engine.define(metric_table(catalog.values(), 0))
+            engine.define(metric_table(catalog.values(), kept_since))
 
     def log(self, facts):
         self._stream += batches_of(self.catalog, facts, self._last)
         self._last = self._stream[-1].number
+
+    def carry(self, key, part, rows, /, **columns):
+        self._last += 1
+        shared = {"part": part, "generation": self.catalog[key].generation, "phase_id": 1}
+        self._stream.append(Batch(self._last, "carried", carried_batch(rows, shared | columns)))
 
     def archive_stream(self):
         batches, self._stream = self._stream, []

@@ -4,6 +4,7 @@ import random
 import shutil
 from contextlib import closing
 
+import numpy as np
 import pytest
 
 from allocator.core.cells import Cell
@@ -16,6 +17,7 @@ from tests.counting.world import (
     START,
     Answer,
     Sent,
+    digest,
     experiment,
     experiments,
     random_facts,
@@ -116,6 +118,29 @@ def test_a_closed_phase_is_counted_only_when_something_can_change_it(pair):
 
     pair.log([Sent("see", START + SPAN, None, "a")])
     assert "rests" in pair.count()
+
+
+def test_what_an_upgrade_carried_meets_later_answers_and_events(pair):
+    pair.define({"x": experiment("x")}, kept_since=START + 1)
+    units = np.array([digest(user) for user in ("expired", "a", "b")], np.uint64).view(np.int64)
+    cell, order = {"grp": 0, "slot": 1, "key": 1}, np.array([digest("order")], np.uint64).view(np.int64)
+    pair.carry("x", "enrolment", 3, unit=units, period=0, timestamp=START + np.array([1, 900, 900]), **cell)
+    for _ in range(2):
+        pair.carry("x", "total", 3, unit=units, period=0, metric=1, total=7.0, key=2, timestamp=NOW)
+    waiting = {"event": "buy", "other_unit": 0, "total": 1.0, "timestamp": START + 5_000}
+    pair.carry("x", "event", 1, unit=units[2:], token=order, metric=1, **waiting)
+    sums = {"axis": [0, 1], "metric": [255, 1], "units": [10, 5], "total": [0, 50], "squares": [0, 900]}
+    sums = {name: np.array(values) for name, values in sums.items()}
+    pair.carry("x", "sums", 2, timestamp=START + 100, period=START + 100, **sums, **cell)
+    pair.count()
+
+    retries = [Sent("buy", START + 6_000, 20, user, event_id="order") for user in "ab"]
+    pair.log([Answer("x", "a", START + 200, CELL), Answer("x", "c", START + 200, CELL), *retries])
+    pair.archive_stream()
+    pair.count()
+    (counts,) = pair.spark.sums(pair.spark.phases()).values()
+    assert counts.on(Axis.USERS)["units"].sum() == 10 + 1
+    assert counts.on(Axis.TOTALS, 1)["total"].sum() == 50 + 20  # b's order was carried
 
 
 def test_a_file_that_moves_during_a_pass_is_no_failure(pair):

@@ -19,6 +19,8 @@ from allocator.stats.counts import Counts
 _ENROL = ("spark/known_answers", "rules/enrol", "spark/enrol")
 # What a pass takes from the one before.
 _HANDED_ON = ("counted_metrics", "unmatched", "remainder")
+_DEFINITIONS = ("defined_metrics", "used_events")  # too, unless they have changed
+_FOR_EXPORTS = ("first_answers", "distinct_events", "repeated_tokens")
 
 
 class SparkEngine:
@@ -77,7 +79,8 @@ class SparkEngine:
             (found,) = work.run("rules/give_up", logged_until=logged_until).to_pylist()
             if work.rows["given_up"]:
                 work.keep("unmatched")
-                self._latest, self.unmatched_events = work, work.rows["unmatched"]
+                self._latest.take(work, "unmatched")
+                self.unmatched_events = work.rows["unmatched"]
                 self.tallies.update(duplicate=found["repeats"], unmatched=found["others"])
             self._given_up_until = logged_until
 
@@ -103,15 +106,14 @@ class SparkEngine:
         self._load_answers(work)
         has_carried = self._intake.has("carried") and self._load_carried(work)
         copies = self._load_events(work)
-        is_new_base = has_carried or self._intake.has_format_1
-        if is_new_base:
-            work.keep("first_answers", "tokens", "old_ids", "old_answers")
         waiting = work.rows["unmatched"]
         sums = self._add_up(work, has_carried)
+        if has_carried or self._intake.has_format_1:
+            work.keep(*self._base.names())
+            self._base, self._base_batch = work.only(*self._base.names()), self.loaded
 
-        if is_new_base:
-            self._base, self._base_batch = work, self.loaded
-        self._latest, self.counted, self._is_stale, self._given_up_until = work, self.loaded, False, 0
+        self._latest = work.only(*_DEFINITIONS, *_HANDED_ON, *_FOR_EXPORTS)
+        self.counted, self._is_stale, self._given_up_until = self.loaded, False, 0
         self.unmatched_events = work.rows["unmatched"]
         self.tallies.update(duplicate=copies, matched=waiting - self.unmatched_events)
         self._sums |= sums
@@ -125,7 +127,7 @@ class SparkEngine:
             work.put("incoming", upload(self._session, self._metrics))
             work.run("rules/define")
         else:
-            work.take(self._latest, "defined_metrics", "used_events")
+            work.take(self._latest, *_DEFINITIONS)
         return work
 
     def _load_answers(self, work: Workspace) -> None:

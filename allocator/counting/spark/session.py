@@ -23,6 +23,8 @@ _LONGEST_MESSAGE = 300
 _SETTINGS = {
     # A token's arithmetic wraps round.
     "spark.sql.ansi.enabled": "false",
+    # What Spark infers about a checkpoint's columns can break a later union, with "key not found".
+    "spark.sql.constraintPropagation.enabled": "false",
     # A server's own settings must not turn a lost file into smaller sums.
     "spark.sql.files.ignoreMissingFiles": "false",
     "spark.sql.files.ignoreCorruptFiles": "false",

@@ -17,8 +17,8 @@ _frame_numbers = count()
 class _Relation(NamedTuple):
     """A view is kept as text, for the server would analyse a frame again for each that is built on it."""
 
-    query: str  # with a `{name}` for each of `frames`
-    frames: dict[str, DataFrame]
+    query: str  # with a `{name}` for each frame that it reads
+    frames: dict[str, DataFrame]  # and those behind them: what `spark.sql` returns keeps no checkpoint alive
 
 
 class Workspace:
@@ -30,16 +30,20 @@ class Workspace:
         self._relations: dict[str, _Relation] = {}
         self._variables: dict[str, str] = {}
 
+    def names(self) -> list[str]:
+        return list(self._relations)
+
+    def only(self, *names: str) -> Self:
+        """A new workspace with these. Spark frees the rows that none refers to."""
+        other = type(self)(self._session)
+        other.take(self, *names)
+        return other
+
     def copy(self) -> Self:
-        twin = type(self)(self._session)
-        twin.rows |= self.rows
-        twin._relations |= self._relations
-        twin._variables |= self._variables
-        return twin
+        return self.only(*self._relations)
 
     def put(self, name: str, frame: DataFrame) -> None:
-        alias = f"frame_{next(_frame_numbers)}"
-        self._relations[name] = _Relation(f"SELECT * FROM {{{alias}}}", {alias: frame})
+        self._relations[name] = _relation_of(frame)
 
     def take(self, other: Self, *names: str) -> None:
         self._relations |= {name: other._relations[name] for name in names}
@@ -80,18 +84,18 @@ class Workspace:
 
     def _store(self, step: Step) -> None:
         new = self._bound(step)
-        if step.effect is Effect.APPEND:
-            old = self._relations[step.target]
-            self._relations[step.target] = _Relation(
-                f"({old.query}) UNION ALL ({new.query})", old.frames | new.frames
-            )
-        elif step.effect is Effect.APPEND_BY_NAME:
-            known = self._frame(self._relations[step.target])
-            self.put(step.target, known.unionByName(self._frame(new), allowMissingColumns=True))
-        else:
-            self._relations[step.target] = new
+        if step.effect in (Effect.APPEND, Effect.APPEND_BY_NAME):
+            new = self._both(self._relations[step.target], new, step.effect)
+        self._relations[step.target] = new
         if step.effect is Effect.TABLE:
             self.keep(step.target)
+
+    def _both(self, old: _Relation, new: _Relation, effect: Effect) -> _Relation:
+        frames = old.frames | new.frames
+        if effect is Effect.APPEND:
+            return _Relation(f"({old.query}) UNION ALL ({new.query})", frames)
+        union = _relation_of(self._frame(old).unionByName(self._frame(new), allowMissingColumns=True))
+        return _Relation(union.query, frames | union.frames)
 
     def _bound(self, step: Step) -> _Relation:
         read = {name: self._relations[name] for name in step.tables}
@@ -102,3 +106,8 @@ class Workspace:
     def _frame(self, relation: _Relation) -> DataFrame:
         with self._session.using() as spark:
             return spark.sql(relation.query, None, **relation.frames)
+
+
+def _relation_of(frame: DataFrame) -> _Relation:
+    alias = f"frame_{next(_frame_numbers)}"
+    return _Relation(f"SELECT * FROM {{{alias}}}", {alias: frame})

@@ -13,12 +13,15 @@ FROM (
     SELECT *, second_id, first_id FROM arrivals WHERE second_id IS NOT NULL
 );
 
+-- Spark would send all the others to one executor.
+CREATE OR REPLACE TEMP VIEW with_token AS FROM by_unit WHERE token IS NOT NULL;
+
 CREATE OR REPLACE TEMP TABLE sightings AS
-WITH known AS MATERIALIZED (FROM tokens SEMI JOIN by_unit USING (token))
+WITH known AS MATERIALIZED (FROM tokens SEMI JOIN with_token USING (token))
 SELECT token, details, preferred, before_all() AS arrival FROM known
 UNION ALL
-SELECT token, details, preferred, arrival FROM by_unit
-WHERE token IN (SELECT token FROM known UNION ALL SELECT token FROM by_unit GROUP BY token HAVING count(token) > 1);
+SELECT token, details, preferred, arrival FROM with_token
+WHERE token IN (SELECT token FROM known UNION ALL SELECT token FROM with_token GROUP BY token HAVING count(*) > 1);
 
 CREATE OR REPLACE TEMP TABLE repeats AS
 WITH
@@ -31,7 +34,7 @@ firsts AS (
 ),
 alike AS (SELECT token, details, min(arrival) AS first_alike FROM sightings GROUP BY ALL)
 SELECT arrival, ordinal, unit, token, preferred, first_preferred, was_carried OR first_alike < arrival AS is_copy
-FROM by_unit
+FROM with_token
 JOIN firsts USING (token)
 JOIN alike USING (token, details)
 WHERE first_arrival < arrival;
