@@ -6,6 +6,8 @@ from pydantic import ValidationError
 
 from allocator.counting.spark.address import parse_address
 from allocator.service.settings import Settings
+from allocator.store.archive.locating import PublishedFiles
+from allocator.store.redis.stream import Volume
 from tests.harness.serve import Serve
 
 
@@ -44,6 +46,15 @@ def test_an_address_shows_its_server_and_hides_its_token():
     address = parse_address("sc://[::1]/;use_ssl=true;token=hush%3D")
     assert repr(address) == "[::1]:15002"
     assert address.without_secrets("true: hush= or hush%3D") == "true: *** or ***"
+
+
+def test_a_files_uri_has_none_of_the_archives_keys(monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    volume, options = Volume("day/1.parquet", 1, 0, 0), "region=us-east-1&endpoint_override=127.0.0.1:1"
+    files = PublishedFiles(f"s3://key:hush@log/allocator?{options}")
+    assert files.uri(volume, "events") == "s3://log/allocator/events/day/1.parquet"
+    with pytest.raises(OSError, match="--archive is neither"):
+        PublishedFiles(f"s4://key:hush@log/allocator?{options}").has(volume)
 
 
 def test_the_counter_imports_nothing_of_the_extra_by_default():

@@ -17,9 +17,9 @@ from allocator.counting.units import HIGHEST_UNIT, LOWEST_UNIT, MEMORY_PER_ROW
 from allocator.stats.counts import Counts
 
 _ENROL = ("spark/known_answers", "rules/enrol", "spark/enrol")
-# What a pass takes from the one before.
+# The tables that outlast a pass.
 _HANDED_ON = ("counted_metrics", "unmatched", "remainder")
-_DEFINITIONS = ("defined_metrics", "used_events")  # too, unless they have changed
+_DEFINITIONS = ("defined_metrics", "used_events")
 _FOR_EXPORTS = ("first_answers", "distinct_events", "repeated_tokens")
 
 
@@ -53,9 +53,7 @@ class SparkEngine:
     def define(self, metrics: pa.Table) -> None:
         if self._metrics is None or not metrics.equals(self._metrics):
             self._metrics, self._is_stale = metrics, True
-            defined = set(
-                zip(metrics["generation"].to_pylist(), metrics["phase_id"].to_pylist(), strict=True)
-            )
+            defined = {(row["generation"], row["phase_id"]) for row in metrics.to_pylist()}
             self._sums = {phase: counts for phase, counts in self._sums.items() if phase in defined}
 
     def load(self, portions: Sequence[Portion], tallied: int) -> None:

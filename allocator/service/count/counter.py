@@ -128,7 +128,7 @@ class Counter:
             await asyncio.to_thread(engine.define, metrics)
             self._defined = catalog
         if engine.counted < log.upgraded:
-            # What was carried over is counted by itself first: see count/remainder.sql.
+            # What was carried over is counted by itself first: see rules/remainder.sql.
             await self._count(engine, log.upgraded, log)
         await self._count(engine, end.batch, log)
 

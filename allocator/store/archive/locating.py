@@ -24,7 +24,11 @@ class PublishedFiles:
 
     @cached_property
     def _place(self) -> tuple[pyarrow.fs.FileSystem, str]:
-        files, root = pyarrow.fs.FileSystem.from_uri(self._archive_uri)
+        try:
+            files, root = pyarrow.fs.FileSystem.from_uri(self._archive_uri)
+        except pyarrow.ArrowInvalid:
+            # Its own message would repeat the URI, with any secret key in it.
+            raise OSError("--archive is neither a folder nor the URI of an object store") from None
         return files, root.rstrip("/")
 
     def _path(self, volume: Volume, kind: Kind) -> str:
