@@ -4,7 +4,8 @@ export PATH := $(CURDIR)/$(VENV)/bin:$(PATH):$(CURDIR)/$(VENV)/redis/bin
 PYTEST := $(VENV)/bin/pytest -q -n 3 --dist loadfile
 # These need a browser, Node or promtool, or are slow.
 OUTER_TESTS := tests/ui tests/clients tests/deploy tests/docs tests/web/test_openapi.py \
-	tests/cli/test_backup.py tests/faults/test_machines.py tests/upgrade
+	tests/faults/test_machines.py tests/upgrade \
+	tests/recovery/test_backup.py tests/recovery/test_rebuild.py tests/recovery/test_rollbacks.py
 
 .PHONY: run test test-outer test-spark lint bench redis
 
@@ -37,7 +38,7 @@ bench: $(VENV)/.installed-bench redis
 	$(VENV)/bin/python -m loadtest.peers $(ARGS)
 
 redis: | $(VENV)/bin/pip
-	@command -v valkey-server >/dev/null || sh scripts/need.sh redis-server redis-server redis redis-server
+	@sh scripts/redis.sh "$(CURDIR)/$(VENV)/redis"
 
 $(VENV)/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit("allocator needs Python 3.11 or later: try make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'

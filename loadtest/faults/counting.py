@@ -198,7 +198,7 @@ def cache_made_on_a_full_disk(rig):
 
 @fault(external)
 def archive_file_missing(rig):
-    """With the cache gone too, it cannot count. It must name the file, and publish no smaller sums."""
+    """With the cache gone too, it cannot count. It must name the file, and show no smaller sums."""
     archive, away, key = rig.folder / "archive", rig.folder / "away", rig.traffic.keys["split"]
     with_some_archived(rig)
     (updater,) = rig.node.children("updater")
@@ -217,9 +217,8 @@ def archive_file_missing(rig):
         file.rename(away)
     replace_updater(rig)
     rig.reports(f"{file.relative_to(archive)} is missing")
-    users = rig.node.total(key)
     rig.working()
-    assert rig.node.total(key) == users > 0
+    assert rig.node.http.get(f"/admin/experiments/{key}/results").json()["error"] == "not_counted"
     away.rename(file)
     recovered(rig)
 

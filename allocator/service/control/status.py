@@ -3,10 +3,12 @@
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from allocator.core.errors import Conflict, NotFound, Unavailable
+from allocator.core.experiment import Experiment
 from allocator.core.fields import seconds
 from allocator.core.ids import quoted
 from allocator.core.stored import PartlyRead
@@ -21,6 +23,7 @@ from allocator.store.redis import ledger, sums
 from allocator.store.redis.client import StoreLost
 from allocator.store.redis.cuts import Cuts
 from allocator.store.redis.jobs import read_job
+from allocator.store.redis.sums import Progress
 from allocator.store.redis.tallies import read_refused, read_tallies
 
 _PATIENCE_SECONDS = 1.0
@@ -156,8 +159,9 @@ async def _with_backlogs_and_alarms(node: Node, found: Status) -> Status:
         problems.append(
             "No counter has finished counting the log, so there are no reports: see the nodes' logs."
         )
-    elif age and age > _COUNTER_LATE_SECONDS:
+    elif age and 1000 * age > progress.stale_after_ms:
         problems.append(f"Counting is {age:,.0f} s behind: reports are as old, and bandits and ramps wait.")
+    problems += _uncounted(node.snapshot.experiments(), progress)
     newer = [one for one in node.snapshot.experiments() if isinstance(one, PartlyRead)]
     problems += [f"{one.problem}: upgrade allocator." for one in newer]
     problems += updater_problems(notes)
@@ -170,6 +174,12 @@ async def _with_backlogs_and_alarms(node: Node, found: Status) -> Status:
         inbox_events=max(log.events - progress.settled_events, 0),
         alarms={key: raised_alarms(some) for key, some in notes.items() if some.alarms},
     )
+
+
+def _uncounted(experiments: list[Experiment], progress: Progress) -> Iterator[str]:
+    for experiment in experiments if progress.gaps else ():
+        for lacking in {progress.lacking(experiment, phase) for phase in experiment.phases} - {None}:
+            yield f"{experiment.key} cannot be counted, for {lacking}: put it back, or delete the experiment."
 
 
 async def _with_archive(node: Node, found: Status) -> Status:

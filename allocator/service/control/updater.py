@@ -74,7 +74,7 @@ class Updater:
         for phase, stored in watched.items():
             watch, sums = (
                 self._watches[phase],
-                SumsState(self._versions[phase], progress.as_of, log.upgraded_at),
+                SumsState(self._versions[phase], progress, log.upgraded_at),
             )
             if phase in self._costly_looks or not watch.is_due(stored, sums, clock.now()):
                 continue

@@ -24,9 +24,9 @@ from allocator.stats.health import Health, health
 from allocator.stats.sums import Evidence, Floats
 from allocator.store.redis.catalog import Stored
 from allocator.store.redis.notes import Notes, write_notes
+from allocator.store.redis.sums import Progress
 
 _REST_PER_COST, _LONGEST_REST_MS = 50, 4_000
-_STALE_MS = 30_000
 # Past either, a look would keep the other experiments waiting.
 _COSTLY_CELLS, _COSTLY_SECONDS = 50_000, 0.1
 _log = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ Result = TypeVar("Result")
 
 class SumsState(NamedTuple):
     version: bytes | None
-    as_of: int
+    progress: Progress
     kept_since: int  # when the log began to keep events
 
 
@@ -62,6 +62,9 @@ class Watch:
     def is_due(self, stored: Stored, sums: SumsState, now: int) -> bool:
         if now < self._rest_until:
             return False
+        name = stored.experiment.open_phase
+        if name and sums.progress.lacking(stored.experiment, name):
+            return True
         return self._seen != (stored.token, sums.version) or 0 < self._wake_at <= now
 
     def is_costly(self, experiment: Experiment) -> bool:
@@ -104,13 +107,14 @@ class Watch:
             name = stored.experiment.open_phase if stored else None
             if not stored or not name or open_phase_id(stored.experiment) != self._phase:
                 return
-            experiment = stored.experiment
+            experiment, progress = stored.experiment, sums.progress
+            progress.check_counted(experiment, name)
             if not experiment.weights_pending:
                 self._settling.worked()
             # Guardrails need no weights, and so do not wait for any that cannot be read.
             weights, weights_failure = await self._read_weights(experiment, name)
             evidence = await self._compute(
-                lambda: evidence_of(experiment, name, counts, weights, sums.kept_since, sums.as_of)
+                lambda: evidence_of(experiment, name, counts, weights, sums.kept_since, progress.as_of)
             )
             found = await self._compute(lambda: health(evidence))
             self._note(experiment, found)
@@ -124,7 +128,8 @@ class Watch:
         with failing_as("its guardrails cannot all be watched"):
             check_understood(experiment)
         # Harm that was seen stays seen, but nothing else is decided on sums that may miss some.
-        is_fresh = clock.now() - sums.as_of < _STALE_MS and counts.metrics == len(evidence.metrics)
+        is_recent = clock.now() - progress.as_of < progress.stale_after_ms
+        is_fresh = is_recent and counts.metrics == len(evidence.metrics)
         with failing_as("its guardrails are watched, but it takes no step"):
             if is_fresh and await self._step(stored, evidence, found):
                 self._seen = stored.token, sums.version

@@ -15,8 +15,9 @@ from allocator.service.count.engines import Engines
 from allocator.service.count.failures import reason_for
 from allocator.service.count.loading import Loader
 from allocator.service.node import Node, alive
+from allocator.store.redis.jobs import Job, note_job
 from allocator.store.redis.stream import LogState
-from allocator.store.redis.sums import LEASE, CounterState, Progress, Publisher
+from allocator.store.redis.sums import LEASE, CounterState, Gap, Progress, Publisher
 
 _LEASE_SECONDS = 5.0
 _IDLE_SECONDS = 0.9  # between passes that only move `as_of`
@@ -30,7 +31,6 @@ _log = logging.getLogger(__name__)
 class Counter:
     def __init__(self, node: Node) -> None:
         self.engine: Engine | None = None  # while it leads
-        self.logged_until = 0  # every node's answers up to then have been counted, silent nodes' too
         self.exports_waiting = asyncio.Event()
         self.pace = clock.Pace(busy=0.1, idle=0.5)
         self._node = node
@@ -54,6 +54,8 @@ class Counter:
             self._leading = await self._node.presence.hold(LEASE, self._holder, _LEASE_SECONDS)
         if self._is_passing and (await self._node.sums.counter()).exports:
             self.exports_waiting.set()  # or whoever asked would give up before the pass ends
+        if self._is_passing and self._version is None:
+            await note_job(self._node.client, LEASE, Job(self._loader.percent))
 
     async def leave(self) -> None:
         self._leading = False
@@ -116,8 +118,8 @@ class Counter:
         # In this order, whatever the nodes had logged is read, and the definitions are no older than that.
         nodes = await node.presence.nodes.members()
         end = await node.sums.mark(engine.cache, max(engine.loaded, engine.counted))
-        if end is None:
-            _log.warning("Redis has lost part of the log that was counted: counting it all again.")
+        if end is None or (before.gaps and await asyncio.to_thread(self._loader.gaps.is_any_filled)):
+            _log.warning("The log is not as it was counted: counting it all again.")
             await self._close()
             await asyncio.to_thread(self._engines.discard)
             return False
@@ -132,16 +134,19 @@ class Counter:
             await self._count(engine, log.upgraded, log)
         await self._count(engine, end.batch, log)
 
-        self.logged_until = min((member.value for member in nodes.values()), default=0)
-        await asyncio.to_thread(engine.give_up_on_events, self.logged_until)
+        logged_until = min((member.value for member in nodes.values()), default=0)
+        await asyncio.to_thread(engine.give_up_on_events, logged_until)
+        gaps = self._loader.gaps.all()
+        took = clock.now() - began if worked else before.recount_ms
         as_of = min([began, *(member.value for member in alive(nodes))])
         progress = Progress(
             batch=end.batch,
             as_of=max(as_of, before.as_of),
             settled_events=end.events - engine.unmatched_events,
             is_quick=engine.is_quick,
-            pass_ms=clock.now() - began if worked else before.pass_ms,
-            version=await self._publish_sums(engine, before),
+            recount_ms=took if node.settings.spark else 0,
+            version=await self._publish_sums(engine, before, gaps),
+            gaps=gaps,
         )
         await node.sums.advance(self._publisher(engine), progress, engine.tallies)
         self._version = progress.version
@@ -156,7 +161,7 @@ class Counter:
         await self._loader.load(engine, last, log)
         self._unpublished |= await asyncio.to_thread(engine.count, clock.now())
 
-    async def _publish_sums(self, engine: Engine, before: Progress) -> str:
+    async def _publish_sums(self, engine: Engine, before: Progress, gaps: list[Gap]) -> str:
         """Returns their version."""
         if before.version != self._version:
             # Redis holds another counter's sums, or has lost some.
@@ -166,10 +171,14 @@ class Counter:
         self._version = None
         sums = await asyncio.to_thread(engine.sums, self._unpublished)
         await self._node.snapshot.refresh()
-        existing = {experiment.generation for experiment in self._node.snapshot.experiments()}
-        for phase, counts in sums.items():
-            if phase[0] in existing:
-                await self._node.sums.publish(self._publisher(engine), phase, counts)
+        whole = {
+            (experiment.generation, phase.id)
+            for experiment in self._node.snapshot.experiments()
+            for phase in experiment.phases.values()
+            if not any(gap.spoils(experiment.generation, phase.opened_at) for gap in gaps)
+        }
+        for phase in sums.keys() & whole:
+            await self._node.sums.publish(self._publisher(engine), phase, sums[phase])
         self._unpublished = set()
         return secrets.token_hex(6)
 
@@ -182,7 +191,7 @@ class Counter:
 
     async def _close(self) -> None:
         engine, self.engine = self.engine, None
-        self._defined, self._version, self._damage, self.logged_until = None, None, None, 0
+        self._defined, self._version, self._damage = None, None, None
         if engine:
             await asyncio.to_thread(engine.close)
 

@@ -1,7 +1,7 @@
 """Reading the log: the archive's volumes, then the stream, each fact once."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
 from typing import NamedTuple
@@ -29,6 +29,9 @@ _CLOCKS_DIFFER_MS = 60_000
 _END_OF_TIME = 1 << 50
 
 
+OnMissing = Callable[[Volume, Kind, MissingFile], None]
+
+
 class Part(NamedTuple):
     """A volume or a page of the stream. Its tables block as they are read, and come in order of kind."""
 
@@ -39,13 +42,21 @@ class Part(NamedTuple):
 
 
 class LogReader:
-    """`columns` names the kinds that are wanted, and of each the columns, which must include `batch`."""
+    """`columns` names the kinds that are wanted, and of each the columns, which must include `batch`.
+    With `on_missing`, it tells that of a file that it cannot read, and goes on."""
 
-    def __init__(self, node: Node, columns: Mapping[Kind, list[str]], generation: str | None = None) -> None:
+    def __init__(
+        self,
+        node: Node,
+        columns: Mapping[Kind, list[str]],
+        generation: str | None = None,
+        on_missing: OnMissing | None = None,
+    ) -> None:
         self._archive = Archive(node.settings.archive_uri)
         self._stream = node.stream
         self._columns = columns
         self._generation = generation  # facts of other experiments may be left out
+        self._on_missing = on_missing
 
     async def parts(self, after: int, last: int) -> AsyncIterator[Part]:
         while after < last:
@@ -67,9 +78,15 @@ class LogReader:
 
     def _from_volume(self, volume: Volume, after: int, last: int) -> Iterator[tuple[Kind, pa.Table]]:
         for kind in volume.kinds:
-            if kind in self._columns:
+            if kind not in self._columns:
+                continue
+            try:
                 for table in self._archive.read(volume, kind, self._columns[kind], self._generation):
                     yield kind, between(table, after, last)
+            except MissingFile as error:
+                if self._on_missing is None:
+                    raise
+                self._on_missing(volume, kind, error)
 
     def _from_batches(self, batches: list[Batch]) -> Iterator[tuple[Kind, pa.Table]]:
         named = (self._generation or "").encode()

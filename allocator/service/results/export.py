@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from allocator.core.definition import EXPORT_COLUMNS
 from allocator.core.errors import Unavailable
 from allocator.core.experiment import Experiment, PhaseName
+from allocator.service import clock
 from allocator.service.node import Node
 from allocator.service.results.freshness import wait_for_answers
 from allocator.service.results.reports import check_phase
@@ -43,6 +44,7 @@ class Export:
         await self._node.sums.want(last)
         try:
             self._begun = order, await self._piece(order, 0)
+            await self._check_counted(last)
         except BaseException:
             await self._close(order)
             raise
@@ -58,6 +60,17 @@ class Export:
                 piece = await self._piece(order, piece.number + 1)
         finally:
             await self._close(order)
+
+    async def _check_counted(self, last: int) -> None:
+        """The counter tells what it had to do without only at the end of its pass."""
+
+        async def has_told() -> bool:
+            progress = (await self._node.sums.counter()).progress
+            progress.check_counted(self._experiment, self._phase)
+            return progress.batch >= last
+
+        if not await clock.wait_until(has_told, _PATIENCE_SECONDS):
+            raise Unavailable("The log is being counted: retry, or see `allocator status`.", "not_counted")
 
     async def _piece(self, order: Order, number: int) -> Piece:
         heard_at = time.monotonic()

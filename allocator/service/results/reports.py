@@ -41,6 +41,7 @@ class Reports:
             raise upgrading()
         if not progress.version:
             raise Unavailable("The log is being counted: retry, or see `allocator status`.", "not_counted")
+        progress.check_counted(experiment, phase)
         as_of = max(progress.as_of, complete_until)
         counts = await node.sums.read((experiment.generation, opened.id if opened else 0))
         experiment = await self._with_later_removals(experiment)

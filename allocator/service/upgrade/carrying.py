@@ -1,6 +1,6 @@
 """One experiment's data in format 1, as batches of the kind `carried`. Carrying any twice does no harm.
 
-The counter's `load/carried_*.sql` say what becomes of each part.
+The counter's `rules/carried_*.sql` say what becomes of each part.
 """
 
 from collections.abc import AsyncIterator, Iterator, Sequence

@@ -49,7 +49,9 @@ class Archive:
     ) -> Volume:
         """Write a pending volume, which ends with the batch `last`."""
         try:
-            with VolumeWriter(lambda kind: self._storage.create(_pending(name, kind)), replaces) as writer:
+            with VolumeWriter(
+                lambda kind: self._storage.create(_pending_path(name, kind)), replaces
+            ) as writer:
                 for kind, table in facts:
                     if len(table):
                         writer.add(kind, table)
@@ -60,7 +62,7 @@ class Archive:
                 self.discard(name)
             raise
         # Redis is about to drop its copy.
-        self._storage.flush([_pending(name, kind) for kind in kinds])
+        self._storage.flush([_pending_path(name, kind) for kind in kinds])
         now, generations = time.time_ns() // 1_000_000, tuple(sorted(writer.generations))
         return Volume(
             name, last, writer.earliest, writer.latest, kinds, writer.rows, 0, now, FORMAT, generations
@@ -90,12 +92,12 @@ class Archive:
 
     def delete(self, volume: Volume) -> None:
         for kind in volume.kinds:
-            self._storage.delete(_published(volume.name, kind))
+            self._storage.delete(published_path(volume.name, kind))
 
     def discard(self, name: str) -> None:
         """Delete a pending volume that will never be listed."""
         for kind in SCHEMAS:
-            self._storage.delete(_pending(name, kind))
+            self._storage.delete(_pending_path(name, kind))
 
     def discard_abandoned(self, up_to: int, store: str) -> None:
         """Delete unlisted files that begin at or before a batch which is archived by now. A recent one may be
@@ -112,7 +114,7 @@ class Archive:
         return {file.path.removeprefix(f"{kind}/") for file in self._own_files(kind, store)}
 
     def supersede(self, name: str, kind: Kind) -> None:
-        self._storage.move(_published(name, kind), _superseded(name, kind))
+        self._storage.move(published_path(name, kind), _superseded_path(name, kind))
 
     def check(self, volume: Volume, kind: Kind) -> None:
         self._open(volume, kind).close()
@@ -133,7 +135,7 @@ class Archive:
             self.check(volume, kind)
         except MissingFile:
             # Not straight into place, where a later file may hold the same facts until it is superseded.
-            self._storage.put(_superseded(volume.name, kind), contents)
+            self._storage.put(_superseded_path(volume.name, kind), contents)
 
     def read(
         self, volume: Volume, kind: Kind, columns: list[str] | None = None, generation: str | None = None
@@ -157,8 +159,8 @@ class Archive:
     def _open(self, volume: Volume, kind: Kind) -> pa.NativeFile:
         """Files move meanwhile, and an older list, as in a backup, names some that have been compacted."""
         name = volume.name
-        published = _published(name, kind)
-        for path in (published, _pending(name, kind), _superseded(name, kind), published):
+        published = published_path(name, kind)
+        for path in (published, _pending_path(name, kind), _superseded_path(name, kind), published):
             with suppress(FileNotFoundError):
                 return self._storage.open(path)
         for path in self._successors(volume, kind):
@@ -175,10 +177,10 @@ class Archive:
             yield from (file.path for file in self._list(folder) if file.first <= volume.first)
 
     def _publish(self, volume: Volume, kind: Kind) -> None:
-        target = _published(volume.name, kind)
+        target = published_path(volume.name, kind)
         if self._storage.is_file(target):
             return
-        for source in (_pending(volume.name, kind), _superseded(volume.name, kind)):
+        for source in (_pending_path(volume.name, kind), _superseded_path(volume.name, kind)):
             if self._storage.is_file(source):
                 self._storage.move(source, target)
                 return
@@ -222,15 +224,15 @@ def _tag(store: str) -> str:
     return store[-8:] or "0"
 
 
-def _pending(name: str, kind: Kind) -> str:
+def _pending_path(name: str, kind: Kind) -> str:
     return f"pending/{_with_kind(name, kind).rpartition('/')[2]}.part"
 
 
-def _published(name: str, kind: Kind) -> str:
+def published_path(name: str, kind: Kind) -> str:
     return f"{kind}/{name}"
 
 
-def _superseded(name: str, kind: Kind) -> str:
+def _superseded_path(name: str, kind: Kind) -> str:
     return f"superseded/{_with_kind(name, kind)}"
 
 

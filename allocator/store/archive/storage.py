@@ -57,6 +57,10 @@ class Storage:
         with suppress(FileNotFoundError):
             self._files.delete_file(self._whole(path))
 
+    def uri(self, path: str) -> str:
+        """Without the credentials and options of the archive's own, and not percent-encoded."""
+        return f"{self._uri.partition(':')[0]}://{self._whole(path)}"
+
     def is_file(self, path: str) -> bool:
         return bool(self._files.get_file_info(self._whole(path)).is_file)
 

@@ -8,10 +8,13 @@ import msgspec
 
 from allocator.core.cells import PhaseId
 from allocator.core.errors import Unavailable
+from allocator.core.experiment import Experiment, PhaseName
 from allocator.stats.counts import Counts
+from allocator.store.batches import Kind
 from allocator.store.redis import keys
 from allocator.store.redis.client import Client
 from allocator.store.redis.scripts import Script
+from allocator.store.redis.stream import Volume
 
 LEASE = "counter"
 
@@ -20,6 +23,21 @@ _PUBLISH, _PROGRESS = Script("counter", "publish"), Script("tally", "counter", "
 _PIECE_BYTES = 256 << 10
 _PHASES_PER_CALL = 200
 _TRIES = 20
+_STALE_MS = 30_000
+
+
+class Gap(msgspec.Struct, frozen=True):
+    """A file that the counter could not read."""
+
+    volume: Volume
+    kind: Kind
+    trouble: str
+
+    def spoils(self, generation: str, opened_at: int) -> bool:
+        """Whether a phase that opened then needs it. None needs one in format 1, whose time is 0."""
+        if self.kind == "definitions" or self.volume.written_at < opened_at:
+            return False
+        return self.kind != "assignments" or self.volume.may_have_answers_of(generation)
 
 
 class Progress(msgspec.Struct, frozen=True):
@@ -27,8 +45,28 @@ class Progress(msgspec.Struct, frozen=True):
     as_of: int = 0  # and so all that was acknowledged before this time, except by silent nodes
     settled_events: int = 0  # of all that the log has had, those that no longer wait for anything
     is_quick: bool = True  # a pass is quick enough to be made on request
-    pass_ms: int = 0  # how long the last pass with new facts took
+    recount_ms: int = 0  # how long a pass takes, on an engine that counts everything in each
     version: str = ""  # changes whenever any sums do
+    gaps: list[Gap] = []
+
+    @property
+    def stale_after_ms(self) -> int:
+        """Sums are up to two passes old, however well the counter does."""
+        return _STALE_MS + 2 * self.recount_ms
+
+    def lacking(self, experiment: Experiment, phase: PhaseName) -> str | None:
+        """Why a phase cannot be counted, if it cannot."""
+        opened = experiment.phases.get(phase)
+        spoiling = (
+            gap for gap in self.gaps if opened and gap.spoils(experiment.generation, opened.opened_at)
+        )
+        return next((f"the archive's {gap.trouble}" for gap in spoiling), None)
+
+    def check_counted(self, experiment: Experiment, phase: PhaseName) -> None:
+        if lacking := self.lacking(experiment, phase):
+            raise Unavailable(
+                f"{experiment.key} cannot be counted, for {lacking}: put it back.", "not_counted"
+            )
 
 
 class CounterState(NamedTuple):
