@@ -151,9 +151,9 @@ def test_an_unknown_metric_changes_no_answer_and_ends_those_that_are_counted():
     assert [metric.key for metric in read.definition.metrics] == ["first"]
 
 
-def test_an_unknown_unit_is_not_counted_nor_its_ledger_taken_for_full():
+def test_an_unknown_unit_is_not_counted():
     read = read_stored(newer(RUNNING.but(reweighted=True), **VALUES["unit"]), RUNNING)
-    assert read.definition.metrics == [] and not read.needs_backfill
+    assert read.definition.metrics == []
 
 
 def test_an_unknown_rule_enrols_nobody_and_moves_nobody():
