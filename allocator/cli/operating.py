@@ -149,6 +149,8 @@ def _follow_rebuild(connection: Connection) -> None:
         found = connection.call("GET", "/admin/status")
         if found["store_lost"]:
             raise Refusal("Redis has lost the data again.")
+        if found["ledger_stuck"]:
+            raise Refusal(" ".join(found["problems"]))
         if found["redis_up"] and not (line := ", ".join(_progress(found))):
             print("The ledger and the reports are complete.")
             return

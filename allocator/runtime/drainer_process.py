@@ -23,7 +23,7 @@ async def run_drainer(settings: Settings, stop: asyncio.Event) -> None:
     async with node.running():
         async with alongside(
             clock.repeat("Draining the journal", chores.drain, chores.drainer.pace),
-            clock.repeat("Telling the archive of this node", chores.tell_archive, 0.25),
+            clock.repeat("Telling the archive of this node", chores.tell_archive, clock.Pace(0.25, 1)),
             clock.repeat("Flushing to disk", chores.flush, 1),
             clock.repeat("Recording local pauses", lambda: forward_pauses(node), 0.5),
         ):

@@ -6,7 +6,7 @@ Silence counts only while Redis could have heard the node: after an outage every
 import logging
 from collections.abc import Mapping
 
-from allocator.service.node import ALIVE_SECONDS
+from allocator.service.node import ALIVE_SECONDS, alive
 from allocator.store.redis.presence import HeardSilence, Member, Presence
 
 FORGET_NODE_SECONDS = 15 * 60
@@ -28,8 +28,11 @@ def count_silences(
 
 async def forget_silent_nodes(presence: Presence) -> None:
     """Each count is written, which a Redis that could take no beat would refuse too."""
+    nodes = await presence.nodes.members()
+    if len(alive(nodes)) == len(nodes):
+        return  # a count that is left belongs to an earlier beat, and is passed over
     before = await presence.heard_silences()
-    silences = count_silences(before, await presence.nodes.members())
+    silences = count_silences(before, nodes)
     if silences != before:
         await presence.keep_heard_silences(silences)
     for name, silence in silences.items():

@@ -58,7 +58,7 @@ def step_ramp(experiment: Experiment, health: Health, now: int) -> Change | None
 
 
 def settle_weights(experiment: Experiment, is_backfilled: bool, now: int) -> Change | None:
-    """The second step of a first weight edit, once the counter has put everyone in the ledger."""
+    """The second step of a first weight edit, once everyone is in the ledger."""
     if is_backfilled:
         applied = editing.apply_weights(experiment, now)
         return Change(applied, "weights", f"The edited weights took effect, in epoch {applied.epoch.number}.")

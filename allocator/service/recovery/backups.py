@@ -73,9 +73,7 @@ async def restore(node: Node, path: Path, force: bool) -> Restored:
     # Nodes that have experiments keep to their store, and those that have none join whichever is there.
     store = node.data.store_id() if node.snapshot.experiments() else upgraded_id(backup.store)
     owner, is_newcomer = await ownership.owner(), not node.data.store_id()
-    is_in_use = owner is not None and not (
-        await ownership.is_this_redis(owner) or await ownership.has_stopped(owner)
-    )
+    is_in_use = owner is not None and await ownership.is_in_use_elsewhere(owner)
     is_other_archive = backup.archive not in (None, ownership.records.id())
     if is_other_archive and not backup.with_archive:
         raise Conflict(

@@ -93,7 +93,7 @@ def recall(archive: Archive, volumes: Sequence[Volume]) -> Recollection:
         try:
             return [row for table in archive.read(*file) for row in _rows(table)]
         except MissingFile as error:
-            # It may be older than every experiment. If not, the counter will refuse to go on without it.
+            # It may be older than every experiment. If not, the nodes' snapshots still have them.
             _log.warning("The archive's %s.", error)
             return []
 

@@ -54,6 +54,9 @@ class Ownership:
             log = await Stream(client).state()
         return log.heartbeat >= owner.heartbeat and not log.is_read_only
 
+    async def is_in_use_elsewhere(self, owner: Owner) -> bool:
+        return not await self.is_this_redis(owner) and not await self.has_stopped(owner)
+
     async def wait_until_stopped(self) -> Owner | None:
         """Refuse if its nodes go on writing to the archive."""
         began = clock.now()

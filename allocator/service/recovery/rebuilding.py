@@ -77,6 +77,9 @@ async def refill(node: Node, owner: Owner | None, occasion: Occasion, afresh: bo
     # Batches that are numbered from 1 again must never be taken for the earlier ones.
     log = owner.log if owner and not afresh else secrets.token_hex(8)
     if before and keeps_data:
+        if held == store:
+            known = await node.stream.state()
+            await check_described(node, known.id, known.archived, store)
         fence = fenced(node, before, identity.CATCHING_UP, store, format_of(before))
     else:
         await check_described(node, log, 0, store)

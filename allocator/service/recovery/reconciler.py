@@ -104,8 +104,8 @@ class Reconciler:
 
     async def _catch_up(self, owner: Owner | None) -> None:
         node, store = self._node, self._node.snapshot.store
-        # An archive that cannot be used must not leave Redis fenced off.
         log = await node.stream.state()
+        # An archive that cannot be used must not leave Redis fenced off.
         await check_described(node, log.id, log.archived, store)
         before = await identity.stamped(node.client)
         if not before or identity.checked(before, "The data in Redis") != store:
