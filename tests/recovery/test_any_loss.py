@@ -130,6 +130,36 @@ def test_each_fact_is_archived_once_whatever_redis_loses(tmp_path, redis, seed):
         assert Counter(found) == Counter(sent)
 
 
+def test_a_volume_is_not_taken_for_another_that_has_the_same_numbers(tmp_path, redis):
+    """Redis goes back, and its heartbeat hides that, as after a restore that was given another archive."""
+
+    async def run():
+        one = Deployment(tmp_path / "data", redis, random.Random(0))
+        async with aclosing(one.node.client):
+            await identity.join(one.node.client)
+            await one.node.snapshot.refresh()
+            for step in (
+                one.look,
+                one.snapshot,
+                one.send,
+                one.seal,
+                one.archive,
+                one.drain,
+                one.drain,
+                one.go_back,
+            ):
+                await step()
+            assert not any(one.node.data.journal.iterdir())
+            redis.client.hset(keys.shared("log:state"), "heartbeat", 1 << 50)
+            await one.send()
+            with pytest.raises(Unavailable, match="behind the archive"):
+                await one.archive()
+            await one.settle()
+        return one.node.settings.archive_uri
+
+    assert sorted(audit.archived(asyncio.run(run()), "events")["user_id"].to_pylist()) == ["u0", "u1"]
+
+
 def test_several_writers_share_a_backlog_and_the_volumes_are_listed_in_order(tmp_path, redis):
     async def run():
         one = Deployment(tmp_path / "data", redis, random.Random(0))

@@ -73,9 +73,8 @@ class Archiver:
         log = await self._reconciler.confirm()
         await self._check_not_caught_up(ledger_version)
         # A volume is described before it is listed. Any beyond those is one that Redis has lost.
-        known = [*listed, *(volume for _, volume in await self._cuts.next_written())]
-        described = await asyncio.to_thread(self._records.last_batch, log.id)
-        if described > (known[-1].last if known else 0):
+        end, written = listed[-1].last if listed else 0, [one for _, one in await self._cuts.next_written()]
+        if await asyncio.to_thread(self._records.goes_beyond, log.id, end, written):
             await self._reconciler.catch_up()
             raise Unavailable("Redis was behind the archive.", "not_ready")
         await asyncio.to_thread(self._records.describe_only, log.id, listed)

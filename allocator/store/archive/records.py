@@ -78,8 +78,12 @@ class Records:
     def forget(self, log: str, volume: Volume) -> None:
         self._storage.delete(_path(log, volume))
 
-    def last_batch(self, log: str) -> int:
-        return max((one.last for one in self._manifests(log)), default=0)
+    def goes_beyond(self, log: str, listed: int, written: Iterable[Volume]) -> bool:
+        """Whether it has batches after the `listed` one, in any volume but these."""
+        expected = {_path(log, volume) for volume in written}
+        return any(
+            one.last > listed and one.path not in expected for one in _chain(self._manifests(log), listed)
+        )
 
     def describe_only(self, log: str, volumes: Iterable[Volume]) -> None:
         wanted, found = {_path(log, one): one for one in volumes}, {one.path for one in self._manifests(log)}
@@ -92,7 +96,7 @@ class Records:
         """In order, and each batch once: a compacted volume comes before those that it stands for. A gap is
         refused, unless the caller knows the log beyond it, up to the batch `known`."""
         while True:
-            paths = _chain(self._manifests(log), known)
+            paths = [one.path for one in _chain(self._manifests(log), known)]
             with ThreadPoolExecutor(_READ_AT_ONCE) as threads:
                 volumes = list(filter(None, threads.map(self._volume, paths)))
             if len(volumes) == len(paths):  # or some were compacted meanwhile
@@ -132,15 +136,14 @@ def _path(log: str, volume: Volume) -> str:
     return f"volumes/{log}/{volume.first:012d}-{volume.last:012d}-{unique}.json"
 
 
-def _chain(manifests: list[_Manifest], known: int) -> list[str]:
-    paths: list[str] = []
-    end = 0
-    for first, last, path in sorted(manifests, key=lambda one: (one.first, -one.last)):
-        if paths and first > end + 1:
-            if first > known + 1:
-                raise OSError(f"volumes/ has no file for the batches {end + 1} to {first - 1}")
-            paths = []
-        if first > end:
-            paths.append(path)
-            end = last
-    return paths
+def _chain(manifests: list[_Manifest], known: int) -> list[_Manifest]:
+    chain: list[_Manifest] = []
+    for one in sorted(manifests, key=lambda one: (one.first, -one.last)):
+        end = chain[-1].last if chain else 0
+        if chain and one.first > end + 1:
+            if one.first > known + 1:
+                raise OSError(f"volumes/ has no file for the batches {end + 1} to {one.first - 1}")
+            chain = []
+        if one.first > end:
+            chain.append(one)
+    return chain
