@@ -1,7 +1,6 @@
 """Holding the log, the archive and the counts against what clients were told. A breach is an assertion."""
 
 from collections import Counter, defaultdict
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 import pyarrow.dataset
@@ -87,8 +86,12 @@ def archived(uri, kind):
     """The rows that a query straight over one of the archive's folders meets."""
     files, root = pyarrow.fs.FileSystem.from_uri(uri)
     while files.get_file_info(f"{root}/{kind}").type != pyarrow.fs.FileType.NotFound:
-        with suppress(FileNotFoundError):  # a compaction took a file away after it was listed
+        try:
             return pyarrow.dataset.dataset(f"{root}/{kind}", filesystem=files).to_table()
+        except OSError as error:
+            # A compaction took a file away after it was listed or, on S3, opened.
+            if not isinstance(error, FileNotFoundError) and "RESOURCE_NOT_FOUND" not in str(error):
+                raise
     return pyarrow.table({})
 
 

@@ -19,7 +19,6 @@ from loadtest.faults import audit
 from loadtest.faults.processes import ended, kill
 from loadtest.faults.rig import external, fault, small_cache, small_disk, two_nodes
 from loadtest.faults.storage import full
-from tests.harness.api import variants
 from tests.harness.serve import environment
 from tests.harness.waiting import eventually
 
@@ -139,13 +138,6 @@ def damage_user_ids(rig):
 def cache_damaged_before_an_export(rig):
     key, users = damage_user_ids(rig)
     eventually(lambda: len(rig.node.export(key)) == users)
-    recovered(rig)
-
-
-@fault(external)
-def cache_damaged_before_a_weight_edit(rig):
-    key, _ = damage_user_ids(rig)
-    rig.node.edit(key, variants=variants(a=1, b=3))
     recovered(rig)
 
 

@@ -150,12 +150,12 @@ def redis_empty_then_restore(rig):
 def large_backup_and_restore(rig):
     file, began = rig.folder / "backup", time.monotonic()
     succeeds(rig.node, "backup", file)
-    rig.notes.append(f"{file.stat().st_size / 1e6:.0f} MB backed up in {time.monotonic() - began:.1f} s")
+    rig.notes.append(f"backed up in {time.monotonic() - began:.1f} s")
     assert not rig.traffic.counts[503]
     rig.working()
     began = time.monotonic()
     succeeds(rig.node, "restore", file, "--force")
-    rig.notes.append(f"restored in {time.monotonic() - began:.1f} s")
+    rig.notes.append(f"restored, with the ledger, in {time.monotonic() - began:.1f} s")
     eventually(lambda: rig.node.total(rig.crowd) == 1_000_000, 60)
 
 

@@ -38,3 +38,15 @@ def test_sign_in_and_pause_work_while_redis_is_down(open_page, site, tmp_path):
         serve.kill_all()
         expect(page.get_by_role("alert")).to_contain_text("out of date")
         expect(page.locator("#offline")).to_be_visible()
+
+
+def test_an_emptied_redis_is_rebuilt_from_the_status_page(open_page, tmp_path):
+    with RedisServer(tmp_path / "redis") as redis, Serve(tmp_path, workers=1, redis_url=redis.url) as serve:
+        key = serve.create()
+        serve.assign(key, "u1")
+        page = open_page(serve)
+        redis.client.flushall()
+        page.goto("/ui/status")
+        page.get_by_role("button", name="Rebuild from the archive").click()
+        expect(page.locator("#summary")).to_contain_text("This node sees no problem", timeout=30_000)
+        eventually(lambda: serve.total(key) == 1)

@@ -5,10 +5,12 @@ from contextlib import suppress
 from fastapi import Request, Response
 
 from allocator.core.errors import Unavailable
+from allocator.service.control.admin import Author
 from allocator.service.control.status import event_health, status
+from allocator.service.recovery.rebuilding import rebuild
 from allocator.web.api.context import Here
-from allocator.web.ui.access import SignedIn
-from allocator.web.ui.pages import page_router, render
+from allocator.web.ui.access import Posted, SignedIn
+from allocator.web.ui.pages import go_to, page_router, render
 
 router = page_router()
 
@@ -26,3 +28,9 @@ async def events_page(request: Request, here: Here, _: SignedIn) -> Response:
 @router.get("/status")
 async def status_page(request: Request, here: Here, _: SignedIn) -> Response:
     return render(request, "status", status=await status(here.node))
+
+
+@router.post("/rebuild")
+async def rebuild_redis(here: Here, session: SignedIn, _: Posted) -> Response:
+    await rebuild(here.node, Author(session.name))
+    return go_to("/ui/status")
