@@ -1,6 +1,7 @@
 """An emptied Redis, and nodes that meet one."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -113,6 +114,16 @@ def test_a_rebuild_that_was_cut_short_is_taken_up_unasked(redis, serve):
         assert eventually(lambda: node.total(key)) == 30 and not redis.client.exists(
             keys.shared("log:state:half")
         )
+
+
+def test_rebuilds_that_are_asked_for_together_all_succeed(redis, serve):
+    with serve("node") as node, ThreadPoolExecutor(4) as pool:
+        key = node.create()
+        node.assign_all(key, ids(30))
+        redis.client.flushall()
+        assert set(pool.map(lambda _: node.http.post("/admin/rebuild").status_code, range(4))) == {200}
+        healthy(node)
+        eventually(lambda: node.total(key) == 30 == len(node.log(key)))
 
 
 def test_without_its_archive_a_rebuild_is_refused_and_a_reset_goes_on(redis, serve, tmp_path):

@@ -33,6 +33,10 @@ _READ_AT_ONCE = 16
 _log = logging.getLogger(__name__)
 
 
+class FenceHeld(Conflict):
+    code = "restoring"
+
+
 @asynccontextmanager
 async def fenced(
     node: Node, before: str | None, kind: str, store: str, data_format: int = FORMAT
@@ -42,7 +46,7 @@ async def fenced(
     async with aclosing(node.new_client()) as client:
         client.store = identity.interim_id(kind, store)
         if not await identity.fence(client, before, in_format(client.store, data_format)):
-            raise Conflict("Another node is rebuilding or restoring Redis: wait for that.", "restoring")
+            raise FenceHeld("Another process is rebuilding or restoring Redis: wait for that.")
         async with alongside(clock.repeat("Holding the fence", lambda: identity.keep_fence(client), 1)):
             yield client
         is_upgraded = not (await Stream(client).state()).old_keys

@@ -8,7 +8,7 @@ from contextlib import aclosing, contextmanager
 from allocator.core.errors import Conflict, Unavailable
 from allocator.service.control.admin import Author
 from allocator.service.node import Node
-from allocator.service.recovery.catching_up import catch_up, described_volumes, fenced
+from allocator.service.recovery.catching_up import FenceHeld, catch_up, described_volumes, fenced
 from allocator.service.recovery.ownership import Ownership
 from allocator.service.recovery.reinstate import Occasion
 from allocator.store.archive.records import Owner
@@ -36,7 +36,10 @@ async def rebuild(node: Node, author: Author) -> str:
             "reset to go on without the archive.",
             "wrong_archive",
         )
-    await refill(node, owner, Occasion("rebuild", *author))
+    try:
+        await refill(node, owner, Occasion("rebuild", *author))
+    except FenceHeld:
+        return "Redis is already being rebuilt."
     return "Redis has the experiments and the log again. The ledger and the reports follow."
 
 

@@ -5,11 +5,11 @@ import logging
 import time
 from contextlib import suppress
 
-from allocator.core.errors import Conflict, Unavailable
+from allocator.core.errors import Unavailable
 from allocator.service import clock
 from allocator.service.log.archive_check import checked_archive, wrong_archive
 from allocator.service.node import Node
-from allocator.service.recovery.catching_up import catch_up, fenced
+from allocator.service.recovery.catching_up import FenceHeld, catch_up, fenced
 from allocator.service.recovery.ownership import Ownership
 from allocator.service.recovery.rebuilding import check_described, refill
 from allocator.service.recovery.reinstate import Occasion
@@ -110,7 +110,7 @@ class Reconciler:
         before = await identity.stamped(node.client)
         if not before or identity.checked(before, "The data in Redis") != store:
             return
-        with suppress(Conflict):  # another node is at it
+        with suppress(FenceHeld):  # another node is at it
             async with fenced(node, before, identity.CATCHING_UP, store, format_of(before)) as client:
                 await catch_up(node, client, owner, Occasion())
             self._note_rollback("Redis had lost recent writes: it was caught up from the archive.")
@@ -122,7 +122,7 @@ class Reconciler:
         kind, owner = identity.interim_kind(before, store), await self._ownership.owner()
         if not before or not owner or owner.store != store:
             return
-        with suppress(Conflict):
+        with suppress(FenceHeld):
             if kind == identity.CATCHING_UP:
                 async with fenced(node, before, kind, store, format_of(before)) as client:
                     await catch_up(node, client, owner, Occasion())
@@ -140,9 +140,10 @@ class Reconciler:
             return False
         if not await ownership.has_stopped(owner):
             return False
-        await refill(node, owner, Occasion("rebuild"))
-        await identity.note_rebuilt_unasked(node.client)
-        self._note_rollback("The private Redis was empty: it was rebuilt from the archive.")
+        with suppress(FenceHeld):  # an operator was quicker
+            await refill(node, owner, Occasion("rebuild"))
+            await identity.note_rebuilt_unasked(node.client)
+            self._note_rollback("The private Redis was empty: it was rebuilt from the archive.")
         return True
 
     def _note_rollback(self, sentence: str) -> None:
