@@ -22,7 +22,7 @@ class Pair:
         self.duck = DuckEngine(folder / "cache", _MEMORY)
         self.spark = SparkEngine(parse_address(spark.url), self.archive.as_uri(), _MEMORY, "cache")
         self.engines = (self.duck, self.spark)
-        self._volumes = {}  # the batches of each
+        self._volumes = []  # each with its batches
         self._stream = []
         self._last = 0
 
@@ -50,12 +50,12 @@ class Pair:
         for kind, table in tables.items():
             (self.archive / kind / name).parent.mkdir(parents=True, exist_ok=True)
             pq.write_table(table, self.archive / kind / name)
-        self._volumes[Volume(name, self._last, 0, 0, tuple(tables), format=FORMAT)] = batches
+        self._volumes.append((Volume(name, self._last, 0, 0, tuple(tables), format=FORMAT), batches))
 
     def load(self, engine, readable=False):
         """Unless they are `readable`, Spark can get the volumes' facts only from their files."""
         portions = []
-        for volume, batches in [*self._volumes.items(), (None, self._stream)]:
+        for volume, batches in [*self._volumes, (None, self._stream)]:
             if new := [batch for batch in batches if batch.number > engine.loaded]:
                 after, last, facts, _ = portion_of(new)
                 is_hidden = volume and engine is self.spark and not readable
