@@ -51,7 +51,7 @@ class PhaseReader(Protocol):
 
     since: int  # once it has begun: earlier units are known only as sums
 
-    def read(self, with_totals: bool) -> Units | None:
+    def read(self) -> Units | None:
         """The next range of units, if any is left."""
 
     def close(self) -> None: ...

@@ -94,7 +94,7 @@ def test_the_export_has_the_oracles_units(new_engine, seed):
         }
         found = {}
         reader = engine.reader(experiment.generation, 1)
-        while units := reader.read(with_totals=True):
+        while units := reader.read():
             rows = zip(units.enrolments.to_pylist(), *(one.to_pylist() for one in units.totals), strict=True)
             found |= {(unit["user_id"], unit["enrolled_at"]): amounts for unit, *amounts in rows}
         assert found == expected

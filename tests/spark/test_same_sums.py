@@ -49,7 +49,7 @@ def world(seed):
 def exported(engine, one):
     rows = []
     with closing(engine.reader(one.generation, 1)) as reader:
-        while units := reader.read(with_totals=True):
+        while units := reader.read():
             columns = [*units.enrolments.drop_columns("enrolment").columns, *units.totals]
             rows += zip(*(column.to_pylist() for column in columns), strict=True)
     return sorted(rows)

@@ -25,12 +25,12 @@ class DuckReader:
         self._ranges = self._each_range(rows_at_once)
         self._reading = threading.Lock()  # so that it is never closed under a query
 
-    def read(self, with_totals: bool) -> Units | None:
+    def read(self) -> Units | None:
         with self._reading, as_engine_errors():
             for _ in self._ranges:
                 enrolments = self._query(source("rules/units"))
                 if len(enrolments):
-                    return Units(enrolments, self._totals(enrolments) if with_totals else [])
+                    return Units(enrolments, self._totals(enrolments))
         return None
 
     def close(self) -> None:

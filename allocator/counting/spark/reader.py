@@ -19,11 +19,11 @@ class SparkReader:
         self._work = work
         self._ranges = self._each_range(session, rows_at_once, phase)
 
-    def read(self, with_totals: bool) -> Units | None:
+    def read(self) -> Units | None:
         for _ in self._ranges:
             enrolments = self._work.run("rules/units")
             if len(enrolments):
-                return Units(enrolments, self._totals(enrolments) if with_totals else [])
+                return Units(enrolments, self._totals(enrolments))
         return None
 
     def close(self) -> None:

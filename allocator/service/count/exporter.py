@@ -65,7 +65,7 @@ class Exporter:
         try:
             await self._wait_for_room(order)
             with closing(await asyncio.to_thread(engine.reader, order.generation, order.phase)) as reader:
-                while units := await asyncio.to_thread(reader.read, with_totals=True):
+                while units := await asyncio.to_thread(reader.read):
                     table = _joined(units)
                     for start in range(0, len(table), _ROWS_PER_PIECE):
                         await self._wait_for_room(order)
