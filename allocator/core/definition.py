@@ -3,23 +3,18 @@
 from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from allocator.core import limits
+from allocator.core.columns import DAY, EXPORT_COLUMNS, LOG_COLUMNS, before_column, per_column
+from allocator.core.conditions import AttributeValues
 from allocator.core.errors import Invalid
-from allocator.core.fields import Duration, EventName, Name, Part, Payload, Percent, Prose, seconds
-from allocator.core.ids import attribute_text, id_bytes, quoted
+from allocator.core.fields import Duration, Name, Part, Payload, Percent, Prose
+from allocator.core.ids import id_bytes, quoted
+from allocator.core.metric import Metric
 
-EXPORT_COLUMNS = ("user_id", "variant", "reason", "epoch", "propensity", "enrolled_at")
 # The admin API shows these beside a definition, and ignores them in one that is sent back.
 READ_ONLY = ("key", "state", "version", "created_at", "updated_at", "allocation")
-
-AttributeValue = Annotated[
-    str,
-    Field(max_length=limits.ID_BYTES),
-    BeforeValidator(attribute_text, json_schema_input_type=str | float | bool),
-]
-AttributeValues = Annotated[list[AttributeValue], Field(min_length=1, max_length=limits.ATTRIBUTE_VALUES)]
 
 
 class Variant(Part):
@@ -28,23 +23,6 @@ class Variant(Part):
         default=None, ge=0, le=1e9, description="Relative. By default, the others' mean."
     )
     payload: Payload = None
-
-
-class Metric(Part):
-    key: Name
-    event: EventName | None = Field(default=None, description="By default, the key.")
-    type: Literal["conversion", "value"] = "conversion"
-    window: Duration = "7d"
-    goal: Literal["higher", "lower"] = "higher"
-    guardrail: bool = False
-
-    @property
-    def event_name(self) -> str:
-        return self.event or self.key
-
-    @property
-    def window_ms(self) -> int:
-        return 1000 * seconds(self.window)
 
 
 class Ramp(Part):
@@ -84,6 +62,11 @@ class Definition(Part):
     strategy: Literal["split", "ramp", "bandit"] = "split"
     variants: list[Variant] = Field(max_length=limits.VARIANTS, json_schema_extra={"minItems": 2})
     metrics: list[Metric] = Field(default=[Metric(key="conversion")], min_length=1, max_length=limits.METRICS)
+    dimensions: list[Name] = Field(
+        default=[],
+        max_length=limits.DIMENSIONS,
+        description="Attributes that are logged, and that results can be split by.",
+    )
     traffic: Percent = 100.0
     holdout: Percent = 0.0
     holdout_group: Name | None = None
@@ -122,6 +105,11 @@ class Definition(Part):
     def _drawn(self) -> int:
         return sum(variant.weight != 0 for variant in self.variants)
 
+    @property
+    def users_repeat(self) -> bool:
+        """Whether one user can be enrolled many times."""
+        return self.unit == "request" or self.reshuffle_every is not None
+
     def check_stage(self, percent: float, field: str) -> None:
         most = 100 * (1 - self.shares[self.control])
         if percent > most + 0.005:
@@ -134,7 +122,7 @@ class Definition(Part):
     @classmethod
     def _null_sections_take_defaults(cls, data: Any) -> Any:
         # YAML reads a heading with nothing under it as null.
-        sections = ("description", "ramp", "bandit", "analysis", "targeting", "overrides")
+        sections = ("description", "ramp", "bandit", "analysis", "targeting", "overrides", "dimensions")
         if isinstance(data, dict):
             return {name: value for name, value in data.items() if value is not None or name not in sections}
         return data
@@ -148,6 +136,7 @@ class Definition(Part):
         """The rules that tie one field to another."""
         self._check_variants()
         self._check_metrics()
+        self._check_dimensions()
         self._check_strategy()
         if self.holdout + self.random_bucket > 100:
             raise Invalid("holdout and random_bucket add up to more than 100.")
@@ -172,11 +161,26 @@ class Definition(Part):
 
     def _check_metrics(self) -> None:
         _check_distinct("metrics", [metric.key for metric in self.metrics])
+        denominators = {per_column(metric.key) for metric in self.metrics if metric.kind.is_ratio}
+        taken = {*EXPORT_COLUMNS, *denominators, *map(before_column, denominators)}
         for index, metric in enumerate(self.metrics):
-            if metric.key in EXPORT_COLUMNS:
+            metric.check_together(f"metrics[{index}]")
+            if metric.key in taken:
                 raise Invalid(
                     f"metrics[{index}].key {quoted(metric.key)} is taken by a column of the export."
                 )
+
+    def _check_dimensions(self) -> None:
+        totals = [name for metric in self.metrics for name in (metric.key, per_column(metric.key))]
+        taken = {*EXPORT_COLUMNS, *LOG_COLUMNS, *totals, *map(before_column, totals)}
+        for index, name in enumerate(self.dimensions):
+            field = f"dimensions[{index}], {quoted(name)},"
+            if name == DAY:
+                raise Invalid(f"{field} is taken: results can always be split by the day of enrolment.")
+            if name in taken:
+                raise Invalid(f"{field} is taken by a column of the log or the export.")
+            if name in self.dimensions[:index]:
+                raise Invalid(f"{field} is listed twice.")
 
     def _check_strategy(self) -> None:
         if self.strategy == "ramp":
@@ -186,11 +190,8 @@ class Definition(Part):
             self.check_stage(stages[-1], "ramp.stages")
             if self.traffic != 100:
                 raise Invalid("traffic does not apply to a ramp, whose stage says how many users enter.")
-        if self.strategy == "bandit":
-            if self.metrics[0].type != "conversion":
-                raise Invalid("metrics[0].type must be conversion: the primary metric rewards the bandit.")
-            if self.floor * self._drawn > 1 + 1e-9:
-                raise Invalid(f"bandit.floor for {self._drawn} variants adds up to more than 100.")
+        if self.strategy == "bandit" and self.floor * self._drawn > 1 + 1e-9:
+            raise Invalid(f"bandit.floor for {self._drawn} variants adds up to more than 100.")
 
 
 def _check_distinct(field: str, keys: list[str]) -> None:

@@ -6,12 +6,13 @@ from math import isclose
 from typing import Any
 
 from allocator.core import limits
-from allocator.core.definition import Definition, Layer, Metric
+from allocator.core.definition import Definition, Layer
 from allocator.core.errors import Conflict
 from allocator.core.experiment import CONTROL, Change, Epoch, Experiment, Slot
 from allocator.core.fields import seconds
 from allocator.core.ids import quoted
 from allocator.core.lifecycle import open_shadow
+from allocator.core.metric import Metric
 from allocator.core.stored import check_understood
 from allocator.core.unknown_fields import with_unknown_fields
 
@@ -234,7 +235,10 @@ def _design(experiment: Experiment) -> object:
 
 
 def _meaning(metric: Metric) -> object:
-    return metric.key, metric.event_name, metric.type, metric.window_ms, metric.goal, metric.guardrail
+    """The same however it is spelt."""
+    spelt_one_way = {"key", "type", "per", "cap", "currency", "goal", "guardrail", "tolerance"}
+    times = metric.after_ms, metric.window_ms
+    return metric.model_dump(include=spelt_one_way), metric.event_name, metric.where or None, times
 
 
 def _same_shares(one: Definition, other: Definition) -> bool:

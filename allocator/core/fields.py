@@ -13,6 +13,7 @@ from allocator.core.errors import Invalid
 from allocator.core.ids import quoted
 
 KEY = re.compile(rf"[A-Za-z0-9][A-Za-z0-9_.-]{{0,{limits.NAME_CHARACTERS - 1}}}")
+_BRANCH = "{branch}"
 _UNITS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400}
 _DURATION = re.compile(r"([0-9]{1,9})([smhd])")
 _LONGEST = 3_650 * _UNITS["d"]
@@ -134,6 +135,12 @@ def refusal(errors: Sequence[Mapping[str, Any]]) -> Invalid:
     return Invalid(f"{field}: {message[0].lower()}{message[1:]}.")
 
 
+def branch(name: str) -> str:
+    """A tag for one form of a field that has several. Messages leave it out."""
+    return f"{_BRANCH}{name}"
+
+
 def _field(error: Mapping[str, Any]) -> str:
-    field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error["loc"])
+    parts = [part for part in error["loc"] if not str(part).startswith(_BRANCH)]
+    field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts)
     return field.lstrip(".")[:200].encode(errors="replace").decode()

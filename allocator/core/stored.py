@@ -14,7 +14,7 @@ from allocator.core.experiment import Change, Experiment
 from allocator.core.unknown_fields import Document
 
 # Answers do not depend on these, for the weights and the stage that they lead to are stored apart.
-_NOT_IN_ANSWERS = {"description", "metrics", "analysis", "bandit", "ramp"}
+_NOT_IN_ANSWERS = {"description", "metrics", "dimensions", "analysis", "bandit", "ramp"}
 _NOT_IN_COUNTS = _NOT_IN_ANSWERS | {"targeting", "overrides", "layer", "traffic", "variants"}
 
 # A rule that ties fields together raises `Invalid`; pydantic's and JSON's errors are `ValueError`s.

@@ -126,6 +126,7 @@ def _metric(evidence: Evidence, metric: Metric, pairs: Contrast, guard: Guard | 
             **vars(row),
             prob_best=number(chances[at]),
             effect=effects[at],
+            capped_effect=None,
             guardrail=guard.status(at - 1) if guard and at and key not in evidence.removed else None,
             removed=key in evidence.removed,
         )
@@ -137,6 +138,9 @@ def _metric(evidence: Evidence, metric: Metric, pairs: Contrast, guard: Guard | 
         type=metric.type,
         goal=metric.goal,
         guardrail=guard.status(evidence.active[1:]) if guard else None,
+        withheld=None,
+        other_currency_events=0,
+        capped_at=None,
         open_windows=open_windows(evidence.timing, metric),
         omnibus=Omnibus(
             test="chi_square" if sample.binary else "anova",
@@ -163,6 +167,7 @@ def _rows(sample: Sample, alpha: float) -> list[Counts]:
             users=int(users),
             conversions=int(nonzero),
             total=int(total) if sample.binary else number(total),
+            per=None,
             mean=number(mean),
             interval=span(low, high),
         )
@@ -184,6 +189,7 @@ def _effects(sample: Sample, pairs: Contrast, alpha: float) -> list[Effect]:
             adjusted_p_value=number(adjusted[at]),
             sequential_interval=around(estimate, radius[at]),
             sequential_p_value=number(sequential[at]),
+            variance_reduction=0.0,
         )
         for at, estimate in enumerate(pairs.estimate)
     ]

@@ -6,11 +6,13 @@ They import no library, so that the remote commands can read a report and still 
 from dataclasses import dataclass
 from typing import Literal
 
+from allocator.core.metric_kinds import MetricType
 from allocator.stats.plain import Interval, Time
 
 Phase = Literal["shadow", "live", "holdback"]
 VerdictStatus = Literal["collecting", "leading", "winner", "no_difference", "invalid"]
 GuardrailStatus = Literal["collecting", "healthy", "harmed"]
+Fault = Literal["missing_values", "mixed_currencies"]
 
 
 @dataclass(frozen=True)
@@ -41,10 +43,12 @@ class Effect:
     interval: Interval | None
     p_value: float | None
     adjusted_p_value: float | None
-    """After Holm's correction for several treatments."""
+    """After Holm's correction for several treatments, and in a segment for the other segments too."""
     sequential_interval: Interval | None
     """Valid however often it is looked at."""
     sequential_p_value: float | None
+    variance_reduction: float
+    """The share of the variance that was removed by what units did before enrolment."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +56,10 @@ class Counts:
     users: int
     """Those whom the metric covers."""
     conversions: int
-    """For a value metric, the users whose total is not zero."""
+    """For any other type than a conversion, the users whose total is not zero."""
     total: float | None
+    per: float | None
+    """What `total` is divided by, for a ratio or a mean. Null where that is `users`."""
     mean: float | None
     interval: Interval | None
 
@@ -74,7 +80,9 @@ class VariantResult(VariantCounts):
 
     prob_best: float | None
     effect: Effect | None
-    """The number to quote. Null for the control."""
+    """The number to quote. Null for the control, and while the metric is `withheld`."""
+    capped_effect: Effect | None
+    """With each unit's total cut at the metric's `capped_at`."""
     guardrail: GuardrailStatus | None
     removed: bool
 
@@ -148,10 +156,18 @@ class MetricResult:
     """All that is known of one metric."""
 
     key: str
-    type: Literal["conversion", "value"]
+    type: MetricType
     goal: Literal["higher", "lower"]
     guardrail: GuardrailStatus | None
-    open_windows: int
+    """Null unless it is one, and in a segment."""
+    withheld: Fault | None
+    """Why it has no means or effects: its events carry no value, or name several currencies."""
+    other_currency_events: int
+    """Events that added no value, for they name another currency than the metric's."""
+    capped_at: float | None
+    """Null unless one unit holds most of the variance."""
+    open_windows: int | None
+    """Null in a segment."""
     omnibus: Omnibus
     variants: list[VariantResult]
     groups: Groups
@@ -196,3 +212,26 @@ class Report:
     notes: list[str]
     metrics: list[MetricResult]
     """The primary first."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The units that had one value when they enrolled."""
+
+    value: str
+    """Rare values are together as `other`, and units without one as `(none)`."""
+    users: int
+    stands_out: list[str]
+    """The metrics whose effect here differs from the rest's, allowing for every segment and metric."""
+    metrics: list[MetricResult]
+
+
+@dataclass(frozen=True)
+class SegmentedReport(Report):
+    """A report that is also split by a dimension, or by the day of enrolment."""
+
+    by: str
+    segments: list[Segment]
+    """The largest first, and days in order."""
+    heterogeneity: dict[str, float | None]
+    """By metric, the p-value of its effects being the same in every segment. It is valid for one look."""

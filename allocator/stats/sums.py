@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from allocator.core.metric_kinds import MetricType
 from allocator.stats.results import Phase
 
 Floats = NDArray[np.float64]
@@ -29,7 +30,7 @@ def ratio(top: ArrayLike, bottom: ArrayLike) -> Floats:
 @dataclass(frozen=True)
 class Metric:
     key: str
-    type: Literal["conversion", "value"] = "conversion"
+    type: MetricType = "conversion"
     goal: Literal["higher", "lower"] = "higher"
     guardrail: bool = False
     window: float = 0.0  # seconds

@@ -6,7 +6,8 @@ import secrets
 import pytest
 from starlette.datastructures import QueryParams
 
-from allocator.core.definition import Definition, Metric
+from allocator.core.definition import Definition
+from allocator.core.metric import Metric
 from allocator.store.redis import keys
 from allocator.web.ui.form import fields_of
 from tests.harness.api import ids, ok, variants

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from allocator.core.definition import EXPORT_COLUMNS
+from allocator.core.columns import EXPORT_COLUMNS
 from allocator.core.errors import Unavailable
 from allocator.core.experiment import Experiment, PhaseName
 from allocator.service import clock

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from allocator.core.cells import Book, Periods
-from allocator.core.definition import Metric
 from allocator.core.experiment import Experiment, PhaseName
+from allocator.core.metric import Metric
 from allocator.stats.counts import EVERY_METRIC, Axis
 from allocator.store.archive.tables import carried_batch
 from allocator.store.redis import format_1, keys

@@ -6,10 +6,11 @@ from fastapi import Request, Response
 from starlette.datastructures import QueryParams
 
 from allocator.core import editing
-from allocator.core.definition import Definition, Metric, Variant
+from allocator.core.definition import Definition, Variant
 from allocator.core.errors import Conflict, Refusal, Stale, Unconditional
 from allocator.core.experiment import Experiment
 from allocator.core.fields import parse
+from allocator.core.metric import Metric
 from allocator.core.stored import check_understood
 from allocator.service import clock
 from allocator.service.control.admin import Admin, Author
