@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from allocator.core.errors import Refusal
-from allocator.offline.table_cells import numbers
-from allocator.offline.tables import open_table
+from allocator.offline.numbers import numbers
+from allocator.offline.readers import open_table
 from allocator.stats.contest import differ_at_any_time, differ_at_horizon
 from allocator.stats.effects import all_pairs
 from allocator.stats.guardrails import guard

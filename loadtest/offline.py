@@ -22,7 +22,7 @@ from allocator.stats.sums import DELAY_BUCKETS, Cells, Evidence, Metric, Sums, T
 Row = tuple[str, str, str, bool]
 
 ROWS = 10_000_000
-COMMAND = "from allocator.cli.offline.commands import app; app()"
+COMMAND = "from allocator.cli.main import app; app()"
 
 
 def measure() -> list[Row]:

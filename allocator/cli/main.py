@@ -10,8 +10,8 @@ from typer import Option
 
 from allocator.cli import operating
 from allocator.cli.demo import commands as demo
+from allocator.cli.offline import analyzing, evaluating, planning
 from allocator.cli.offline import commands as offline
-from allocator.cli.offline import planning
 from allocator.cli.remote import commands as remote
 from allocator.cli.terminal import inert
 from allocator.core.errors import Refusal
@@ -44,7 +44,7 @@ def serve(
     serve(options)
 
 
-for commands in (demo, remote, offline, planning, operating):
+for commands in (demo, remote, analyzing, planning, offline, evaluating, operating):
     app.add_typer(commands.app)
 
 

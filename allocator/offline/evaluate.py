@@ -6,15 +6,19 @@ from typing import Any, Literal
 import numpy as np
 
 from allocator.core.errors import Invalid
-from allocator.offline.rows import Source, kept, kept_labels, usable_rows
-from allocator.offline.table_cells import Codes, Labels, labels, numbers, refuse_cells
-from allocator.offline.tables import Column, open_table
+from allocator.offline.labels import BLANK, Labels, labels, without_point
+from allocator.offline.numbers import numbers, refuse_cells
+from allocator.offline.source import Source, usable_rows, zero_filled
+from allocator.offline.tables import Column
+from allocator.offline.totals import Layout
 from allocator.offline.variants import natural, one_spelling
 from allocator.stats.evaluate import model_quality, policy_value
 from allocator.stats.sums import Floats
 
 _MOST_GROUPS = 10_000
 _LEAST_PROPENSITY = 1e-50
+# How far outside 0 to 1 a probability may land that was computed in 32 bits.
+_ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -30,19 +34,20 @@ class Replay:
 def evaluate_policy(source: Source, replay: Replay) -> dict[str, Any]:
     uniform = replay.target == "uniform"
     names = [replay.action, replay.reward, replay.propensity, *([] if uniform else [replay.target])]
-    columns = open_table(source.path, names, source.encoding).read(names)
-    actions = labels(columns[replay.action])
-    rewards = numbers(columns[replay.reward], source.decimal)
-    logged = numbers(columns[replay.propensity], source.decimal)
-    keys: dict[str, Codes | Floats] = {replay.action: actions.codes, replay.propensity: logged}
+    columns = source.open(names)[0].read(names)
+    actions = _actions(columns[replay.action])
+    rewards = numbers(columns[replay.reward], source.decimal).astype(float)
+    logged = _probabilities(source, columns[replay.propensity])
+    blanks = {replay.action: actions.codes == BLANK, replay.propensity: np.isnan(logged)}
     if not uniform:
-        keys[replay.target] = target = _target(source, replay, columns[replay.target], actions)
+        target = _target(source, replay, columns[replay.target], actions)
+        blanks[replay.target] = np.isnan(target)
     notes: list[str] = []
-    keep = usable_rows(source, columns, keys, {replay.reward: rewards}, notes)
+    keep = usable_rows(source, columns, blanks, {replay.reward: rewards}, Layout(actions), notes)
     impossible = keep & ((logged < _LEAST_PROPENSITY) | (logged > 1))
     refuse_cells(columns[replay.propensity], impossible, "is not a propensity: above 0 and at most 1")
 
-    taken = kept_labels(actions, keep)
+    taken = actions.take(keep)
     seen = len(taken.names)
     if len(one_spelling(taken, []).names) < seen:
         notes.append("Some actions differ only in case or spelling; ids are exact, so they were kept apart.")
@@ -50,28 +55,40 @@ def evaluate_policy(source: Source, replay: Replay) -> dict[str, Any]:
         raise Invalid(f"--actions is {replay.actions}, but the log has {seen} different actions.")
     count = replay.actions or seen
     chances = np.full(int(keep.sum()), 1 / count) if uniform else target[keep]
-    value = policy_value(kept(rewards, keep), logged[keep], chances)
+    value = policy_value(zero_filled(rewards[keep]), logged[keep], chances)
     return {"target": replay.target, "actions": count, **value, "notes": notes + value["notes"]}
+
+
+def _actions(column: Column) -> Labels:
+    found = labels(column)
+    return found.renamed(list(map(without_point, found.names)))
+
+
+def _probabilities(source: Source, column: Column) -> Floats:
+    """Those that rounding took just past 0 or 1 are put back."""
+    values = numbers(column, source.decimal).astype(float)
+    nearest = np.clip(values, 0, 1)
+    return np.where(np.abs(values - nearest) <= _ROUNDING, nearest, values)
 
 
 def _target(source: Source, replay: Replay, column: Column, actions: Labels) -> Floats:
     """The target's chance of the logged action, from a column of such chances or of its own choices."""
     if replay.target_is != "action":
         try:
-            chances = numbers(column, source.decimal)
+            chances = _probabilities(source, column)
             refuse_cells(column, (chances < 0) | (chances > 1), "is not a probability")
         except Invalid:
-            if replay.target_is == "probability" or not set(labels(column).names) & set(actions.names):
+            if replay.target_is == "probability" or not set(_actions(column).names) & set(actions.names):
                 raise
         else:
             certain = not (chances % 1 > 0).any()
-            if replay.target_is is None and certain and set(labels(column).names) <= set(actions.names):
+            if replay.target_is is None and certain and set(_actions(column).names) <= set(actions.names):
                 raise Invalid(
                     f"Column {column.name!r} could hold the target's actions or its probabilities: "
                     "add --target-is action or --target-is probability."
                 )
             return chances
-    chosen = labels(column)
+    chosen = _actions(column)
     logged = {name: code for code, name in enumerate(actions.names)}
     as_logged = np.array([*(logged.get(name, -2) for name in chosen.names), -2])
     return np.where(chosen.codes < 0, np.nan, as_logged[chosen.codes] == actions.codes)
@@ -79,23 +96,24 @@ def _target(source: Source, replay: Replay, column: Column, actions: Labels) -> 
 
 def evaluate_model(source: Source, label: str, prediction: str, by: str | None = None) -> dict[str, Any]:
     names = [label, prediction, *([by] if by else [])]
-    columns = open_table(source.path, names, source.encoding).read(names)
-    outcomes, predictions = (numbers(columns[name], source.decimal) for name in (label, prediction))
-    keys: dict[str, Codes | Floats] = {prediction: predictions}
+    columns = source.open(names)[0].read(names)
+    outcomes = numbers(columns[label], source.decimal).astype(float)
+    predictions = _probabilities(source, columns[prediction])
+    blanks = {prediction: np.isnan(predictions)}
     if by:
         groups = labels(columns[by])
-        keys.setdefault(by, groups.codes)
+        blanks.setdefault(by, groups.codes == BLANK)
     notes: list[str] = []
-    keep = usable_rows(source, columns, keys, {label: outcomes}, notes)
+    keep = usable_rows(source, columns, blanks, {label: outcomes}, Layout(), notes)
     refuse_cells(columns[label], keep & ~np.isin(np.nan_to_num(outcomes), (0, 1)), "is not a label: 0 or 1")
     refuse_cells(columns[prediction], keep & ((predictions < 0) | (predictions > 1)), "is not a probability")
 
-    outcomes, predictions = kept(outcomes, keep), predictions[keep]
+    outcomes, predictions = zero_filled(outcomes[keep]), predictions[keep]
     if certain := int(np.sum(predictions == 1 - outcomes)):
         notes.append(f"Predictions of exactly 0 or 1 that proved wrong ({certain:,}) weigh heavily on rig.")
     if outcomes.min() == outcomes.max():
         notes.append(f"Every label is {outcomes[0]:.0f}, so rig and auc cannot be computed.")
-    parts = _by_group(kept_labels(groups, keep), outcomes, predictions) if by else None
+    parts = _by_group(groups.take(keep), outcomes, predictions) if by else None
     return {**model_quality(outcomes, predictions), "by": parts, "notes": notes}
 
 

@@ -3,16 +3,18 @@
 import math
 import re
 import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from allocator.core.errors import Invalid
-from allocator.offline.table_cells import Labels
+from allocator.offline.labels import Labels, without_point
 from allocator.stats.sums import Floats
 
 MAX_VARIANTS = 100
 
-_CONTROLS = ("control", "ctrl", "baseline", "original")
+CONTROLS = ("control", "ctrl", "baseline", "original")
 
 
 def natural(name: str) -> list[str | int]:
@@ -22,37 +24,47 @@ def natural(name: str) -> list[str | int]:
 
 
 def one_spelling(found: Labels, notes: list[str]) -> Labels:
-    """Joins names that differ only in case, width or a final full stop, under the commonest spelling."""
-    folded = [unicodedata.normalize("NFKC", name).casefold().removesuffix(".") for name in found.names]
-    places = {name: at for at, name in enumerate(dict.fromkeys(folded))}
-    if len(places) == len(folded):
+    """Joins names that differ only in case, width or a final "." or ".0", under the commonest spelling."""
+    folded = [
+        without_point(unicodedata.normalize("NFKC", name).casefold()).removesuffix(".")
+        for name in found.names
+    ]
+    if len(set(folded)) == len(folded):
         return found
     commonest: dict[str, str] = {}
     for at in np.argsort(-np.bincount(found.codes), kind="stable"):
         commonest.setdefault(folded[at], found.names[at])
     odd = next(at for at, name in enumerate(folded) if commonest[name] != found.names[at])
     notes.append(f"Spellings such as {found.names[odd]!r} were read as {commonest[folded[odd]]!r}.")
-    codes = np.array([places[name] for name in folded], dtype=np.int32)
-    return Labels([commonest[name] for name in places], codes[found.codes])
+    return found.renamed([commonest[name] for name in folded])
 
 
-def control_first(found: Labels, column: str, control: str | None, sort: bool, notes: list[str]) -> Labels:
-    """`sort` is for a row per user, where the order of appearance is chance."""
+def named_by_file(paths: Sequence[Path]) -> list[str]:
+    """Without the extensions, and by their folders if the files have one name."""
+    stems = [Path(path.name.removesuffix(".gz")).stem for path in paths]
+    for names in (stems, [path.absolute().parent.name for path in paths], list(map(str, paths))):
+        if len({name.casefold() for name in names}) == len(paths):
+            return names
+    raise Invalid("The files' names differ only in case, so they cannot name the variants: rename one.")
+
+
+def control_first(
+    found: Labels, column: str | None, control: str | None, sort: bool, notes: list[str]
+) -> Labels:
+    """`sort` is for a column with a row per user, where the order of appearance is chance."""
     if len(found.names) > MAX_VARIANTS:
-        raise Invalid(
-            f"Column {column!r} has {len(found.names):,} different values, and a test may have at most "
-            f"{MAX_VARIANTS} variants: check --variant."
-        )
-    if len(found.names) < 2:
-        raise Invalid(f"Column {column!r} holds only {found.names[0]!r}, so there is nothing to compare.")
+        count = f"{len(found.names):,}"
+        many = f"Column {column!r} has {count} different values" if column else f"There are {count} files"
+        raise Invalid(f"{many}, and a test may have at most {MAX_VARIANTS} variants: check --variant.")
     names = sorted(sorted(found.names), key=natural) if sort else found.names
     if control is not None:
         first = _named(control, names, "--control")
-    elif not (first := next((name for name in names if name.casefold() in _CONTROLS), "")):
+    elif len(names) == 1:
+        first = names[0]
+    elif not (first := next((name for name in names if name.casefold() in CONTROLS), "")):
         first = names[0]
         notes.append(f"{first} was taken as the control; --control names another.")
-    names = [first, *(name for name in names if name != first)]
-    return Labels(names, np.array([names.index(name) for name in found.names], dtype=np.int32)[found.codes])
+    return found.renamed(found.names, order=[first, *(name for name in names if name != first)])
 
 
 def shares(weights: str, names: list[str], notes: list[str]) -> Floats:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from allocator.cli.offline.commands import app
+from allocator.cli.main import app
 from allocator.cli.report_view import print_report
 from allocator.core.errors import Invalid
 from allocator.stats.report import report
@@ -32,7 +32,7 @@ def run(tmp_path):
 
 
 def test_help_and_the_reports_tables_import_no_heavy_library():
-    code = "import sys, allocator.cli.offline.commands, allocator.cli.report_view; print(*sys.modules)"
+    code = "import sys, allocator.cli.main, allocator.cli.report_view; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"numpy", "pydantic", "scipy", "pyarrow", "matplotlib"} & set(loaded.split())
 
@@ -89,6 +89,20 @@ def test_actions_that_look_alike_are_kept_apart_with_a_note(run):
     value = run(f"{POLICY} uniform --json", "item,click,p\naB,1,0.5\nAb,0,0.5\n")
     assert value["actions"] == 2
     assert "kept apart" in value["notes"][0]
+
+
+def test_a_whole_number_is_one_action_with_or_without_a_point(run):
+    log = "item,click,p,choice\n1,1,0.5,1.0\n2,0,0.5,1.0\n1.0,0,0.5,2.0\n2,1,0.5,2.0\n"
+    value = run(f"{POLICY} choice --json", log)
+    assert (value["actions"], value["ips"]) == (2, 1)
+
+
+def test_a_probability_that_rounding_took_past_1_is_1(run):
+    log = "item,click,p,chance\na,1,1.0000001,1.0000001\nb,0,0.5,-1e-9\n"
+    assert run(f"{POLICY} chance --json", log)["ips"] == 0.5
+    assert run("evaluate model FILE --label click --prediction chance --json", log)["calibration"] == 1
+    with pytest.raises(Invalid, match="is not a propensity"):
+        run(f"{POLICY} uniform", "item,click,p\na,1,1.01\n")
 
 
 def test_a_model_is_scored_overall_and_by_group(run):

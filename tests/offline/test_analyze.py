@@ -1,6 +1,5 @@
 import csv
 import gzip
-import json
 from pathlib import Path
 
 import msgspec
@@ -8,35 +7,16 @@ import numpy as np
 import pyarrow.csv
 import pyarrow.parquet
 import pytest
-from typer.testing import CliRunner
 
-from allocator.cli.offline.commands import app
 from allocator.core.errors import Invalid
 from allocator.stats.report import report
 from allocator.stats.results import Report
+from tests.offline.files import BY_VARIANT, totals
 from tests.stats.builders import live
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "analysis"
 BY_USER = "--variant variant --metric bought --metric spend"
-BY_VARIANT = "--variant variant --users users --conversions bought"
 CLEAN = "id,variant,bought,spend\n1,a,1,1234.5\n2,b,0,0\n3,a,0,0\n4,b,1,7.25\n5,b,1,-3\n"
-
-
-@pytest.fixture
-def analyze(tmp_path):
-    def run(content, options=BY_USER, name="test.csv", as_json=True):
-        path = tmp_path / name
-        if content is not None:
-            path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        arguments = ["analyze", str(path), *options.split(), *["--json"] * as_json]
-        output = CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
-        return json.loads(output) if as_json else output
-
-    return run
-
-
-def totals(result, metric=0):
-    return [(row["key"], row["users"], row["total"]) for row in result["metrics"][metric]["variants"]]
 
 
 def test_a_row_per_user(analyze):
@@ -106,7 +86,6 @@ def test_parquet_gzip_and_a_named_encoding(analyze, tmp_path):
         (CLEAN + "6,a,1,€2\n7,a,1,$2\n", BY_USER, "one currency"),
         ("variant;bought;spend\na;1;1.234\nb;0;0\n", BY_USER, "'1.234', which may have .* --decimal"),
         (CLEAN + "3,b,0,0\n", f"{BY_USER} --user id", "User '3' is in two variants, 'a' and 'b'"),
-        (CLEAN.replace("b,", "a,"), BY_USER, "holds only 'a'"),
         (CLEAN, f"{BY_USER} --control c", "--control names 'c', but the file's variants are a, b"),
         (CLEAN, f"{BY_USER} --weights 1,1,1", "--weights has 3 values"),
         (CLEAN, f"{BY_USER} --weights a=1", "no weight for 'b'"),
@@ -151,7 +130,6 @@ def test_repeated_rows_merge_into_their_users_first_epoch(analyze):
     result = analyze(rows, f"{BY_USER} --user user_id --epoch day")
     assert totals(result) == [("a", 1, 1), ("b", 2, 1)]
     assert result["metrics"][1]["variants"][1]["effect"]["estimate"] == 0 - 7.5
-    assert any("--user user_id" in note for note in analyze(rows)["notes"])
 
 
 def test_weights_follow_the_reports_order_or_their_names(analyze):

@@ -1,0 +1,89 @@
+"""From many rows for a user to one."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from allocator.core.errors import Invalid
+from allocator.offline.ids import copies, first_rows, row_digests
+from allocator.offline.labels import Codes
+from allocator.offline.numbers import Numbers
+from allocator.offline.request import Request
+from allocator.offline.rows import Origin, Rows
+from allocator.offline.source import counted, zero_filled
+from allocator.stats.sums import ROUNDING, Bools, Floats
+
+
+def identical_rows(origins: Sequence[Origin]) -> Bools:
+    """Those that equal an earlier one in every column, whether or not it is analysed."""
+    return copies(np.concatenate([row_digests(table)[keep] for table, keep in origins]))
+
+
+def mixed_rows(
+    rows: Rows, users: Codes, origins: Sequence[Origin], request: Request, notes: list[str]
+) -> Bools:
+    """The rows of users who are in several variants."""
+    variants = rows.variants
+    first = first_rows(users)[users]
+    strays = variants.codes != variants.codes[first]
+    is_mixed = np.zeros(int(users.max()) + 1, dtype=bool)
+    is_mixed[users[strays]] = True
+    count = int(is_mixed.sum())
+    if count and request.mixed_users == "refuse":
+        row = int(strays.argmax())
+        raise Invalid(
+            f"User {_cell(origins, request.user or '', row)!r} is in two variants, "
+            f"{variants.name_of(first[row])!r} and {variants.name_of(row)!r} (users in more than one: "
+            f"{count:,}); add --mixed-users drop to leave such users out."
+        )
+    if is_mixed.all():
+        raise Invalid("Every user is in more than one variant, so none is left: check --user.")
+    if count:
+        notes.append(f"Left out {counted(count, 'user')} ({is_mixed.mean():.2%}) in more than one variant.")
+    return is_mixed[users]
+
+
+def merged(rows: Rows, users: Codes, covariates: Collection[str], notes: list[str]) -> Rows:
+    """A user has the sum of their rows, and the segment of their first row in their first epoch."""
+    first = _enrolling_rows(users, rows.epochs.codes) if rows.epochs else first_rows(users)
+    totals: dict[str, Numbers] = {}
+    for name, values in rows.numbers.items():
+        values = zero_filled(values)
+        # Added up, it would grow with the user's rows, and the treatment can change how many those are.
+        if name in covariates and np.array_equal(values, values[first][users]):
+            totals[name] = values[first]
+            notes.append(f"{name} is the same on all of a user's rows, so it was counted once for each user.")
+        else:
+            totals[name] = _sums(values, users)
+    return replace(replace(rows, numbers={}, users=None).take(first), numbers=totals)
+
+
+def renumbered(users: Codes, keep: Bools) -> Codes:
+    """Those of the kept rows, without gaps."""
+    kept = users[keep]
+    return np.cumsum(np.bincount(kept) > 0, dtype=np.int32)[kept] - 1
+
+
+def _enrolling_rows(users: Codes, epochs: Codes) -> Codes:
+    earliest = np.full(int(users.max()) + 1, epochs.max())
+    np.minimum.at(earliest, users, epochs)
+    candidates = np.flatnonzero(epochs == earliest[users]).astype(np.int32)
+    return candidates[first_rows(users[candidates])]
+
+
+def _sums(values: Numbers, users: Codes) -> Floats:
+    """Refunds of 0.1 and 0.2 cancel a purchase of 0.3."""
+    sums = np.bincount(users, values).astype(float, copy=False)
+    if values.dtype.kind == "f" and values.min() < 0:
+        rounding = max(ROUNDING, float(np.finfo(values.dtype).eps))
+        sums[np.abs(sums) <= rounding * np.bincount(users, np.abs(values))] = 0
+    return sums
+
+
+def _cell(origins: Sequence[Origin], column: str, row: int) -> str:
+    for table, keep in origins:
+        if row < (count := int(keep.sum())):
+            return str(table.read([column])[column].cells[int(np.flatnonzero(keep)[row])].as_py())
+        row -= count
+    raise IndexError(row)
