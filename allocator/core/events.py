@@ -30,6 +30,8 @@ class Event(msgspec.Struct, array_like=True, gc=False):
     assignment_id: str | None = None
     draw_digest: int | None = None  # of an assignment id that names a per-request draw
     generation: str | None = None  # of the one experiment that it may count in
+    properties: str | None = None  # JSON, from name to a list of texts: only those that a metric tests
+    currency: str | None = None
 
 
 def event_name(event: Any) -> str:

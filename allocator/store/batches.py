@@ -1,7 +1,8 @@
 """Batches of facts, as they travel through the journal and the log's stream."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from itertools import chain, count
 from typing import Any, Literal, Protocol, Self
 
 import msgspec
@@ -35,6 +36,8 @@ class Answers(msgspec.Struct, array_like=True):
     users: bytes
     tickets: dict[int, str]
     ids_name_generation: bool = False
+    attributes: Sequence[bytes] = ()  # the distinct ones. The first is b"", which stands for none
+    attribute_codes: bytes = b""  # each answer's place in `attributes`. Empty if no answer has any
 
     @classmethod
     def of(cls, writer: str, bodies: Sequence[bytes]) -> Self:
@@ -47,6 +50,7 @@ class Answers(msgspec.Struct, array_like=True):
             if frame.tickets:
                 tickets.update({before + at: ticket for at, ticket in frame.tickets.items()})
             before += len(frame.users)
+        attributes, attribute_codes = _coded_attributes(frames)
         return cls(
             writer=writer,
             entries=[_decode_entry(record) for record in places],
@@ -58,10 +62,17 @@ class Answers(msgspec.Struct, array_like=True):
             users=b"".join(users),
             tickets=tickets,
             ids_name_generation=frames[0].ids_name_generation,
+            attributes=attributes,
+            attribute_codes=attribute_codes,
         )
 
     def places(self) -> NDArray[np.uint16]:
         return np.frombuffer(self.codes, "<u2")
+
+    def attribute_places(self) -> NDArray[np.int32]:
+        if not self.attribute_codes:
+            return np.zeros(len(self.places()), np.int32)
+        return np.frombuffer(self.attribute_codes, "<i4")
 
     def times(self) -> NDArray[np.int64]:
         frames = np.frombuffer(self.frames, _FRAME)
@@ -79,6 +90,15 @@ class Answers(msgspec.Struct, array_like=True):
         ends = np.cumsum(np.frombuffer(self.lengths, "<u2")).tolist()
         users = self.users
         return digests_of([users[start:end] for start, end in zip([0, *ends], ends, strict=False)])
+
+
+def _coded_attributes(frames: Sequence[Frame]) -> tuple[list[bytes], bytes]:
+    if not any(frame.attributes for frame in frames):
+        return [], b""
+    texts = list(chain.from_iterable(frame.attributes or [b""] * len(frame.users) for frame in frames))
+    places = defaultdict(count(1).__next__, {b"": 0})
+    codes = np.fromiter(map(places.__getitem__, texts), "<i4", len(texts))
+    return list(places), codes.tobytes()
 
 
 class Events(msgspec.Struct, array_like=True):

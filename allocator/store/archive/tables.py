@@ -46,6 +46,7 @@ SCHEMAS: dict[Kind, pa.Schema] = {
         grp=pa.int32(),
         slot=pa.int32(),
         unit=_DIGEST,
+        attributes=_LABEL,
     ),
     "carried": _schema(
         part=pa.string(),
@@ -81,6 +82,8 @@ SCHEMAS: dict[Kind, pa.Schema] = {
         event_digest=_DIGEST,
         draw_digest=_DIGEST,
         position=pa.int32(),
+        properties=_LABEL,
+        currency=_LABEL,
     ),
     "definitions": _schema(
         timestamp=TIME,
@@ -149,6 +152,7 @@ def from_format_1(answers: pa.Table) -> pa.Table:
         of_draws = pa.array([place[at] for place in places], pa.int32())
         columns[name] = pc.replace_with_mask(pa.nulls(len(ids), pa.int32()), is_draw, of_draws)
     columns["unit"] = _digests(pc.if_else(is_draw, ids, answers["user_id"]))
+    columns["attributes"] = pa.nulls(len(ids), _LABEL)
     return pa.table(columns, SCHEMAS["assignments"])
 
 
@@ -204,8 +208,21 @@ def _assignments(batches: Sequence[Batch]) -> dict[str, Any]:
         "user_id": users,
         "assignment_id": ids,
         "unit": units,
+        "attributes": _attributes(decoded, counts),
         "batch": np.repeat([batch.number for batch in batches], counts),
     }
+
+
+def _attributes(decoded: Sequence[Answers], counts: Sequence[int]) -> pa.Array:
+    if not any(one.attributes for one in decoded):
+        return pa.nulls(sum(counts), _LABEL)
+    listed = [one.attributes or [b""] for one in decoded]
+    texts = pa.array(list(chain.from_iterable(listed)), pa.binary()).view(pa.string())
+    labels = pc.if_else(pc.equal(texts, ""), None, texts).dictionary_encode()
+    firsts = np.cumsum([0, *map(len, listed[:-1])])
+    return labels.take(
+        np.concatenate([one.attribute_places() for one in decoded]) + np.repeat(firsts, counts)
+    )
 
 
 def _events(batches: Sequence[Batch]) -> dict[str, Any]:

@@ -42,6 +42,7 @@ class Frame(msgspec.Struct, array_like=True, gc=False):
     users: Sequence[bytes]
     tickets: dict[int, str]  # by position, the assignment ids of per-request draws
     ids_name_generation: bool = False  # in format 1, assignment ids end with the digest
+    attributes: Sequence[bytes] = ()  # each answer's dimensions as JSON, or b"". Empty if no answer has any
 
 
 def framed(body: bytes) -> bytes:
