@@ -12,6 +12,7 @@ from allocator.core.limits import ID_BYTES
 
 # What programs print for a missing id. Accepted, they would merge many people into one user.
 PLACEHOLDERS = frozenset({"", "null", "undefined", "None", "NaN", "[object Object]"})
+_UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 
 
 def id_text(value: object, field: str = "user_id") -> str:
@@ -46,6 +47,11 @@ def attribute_text(value: object) -> str | None:
     if isinstance(value, int | float):
         return str(value).removesuffix(".0")
     return None
+
+
+def storable(text: str) -> str:
+    """With U+FFFD for what is not UTF-8, and for NUL, which many databases refuse."""
+    return text if text.isprintable() else _UNSTORABLE.sub("\ufffd", text)
 
 
 def json_kind(value: object) -> str:

@@ -19,6 +19,9 @@ DEFINITION_BYTES = 1 << 20
 BATCH = 10_000
 EVENTS = 500_000
 VALUE = 1e9
+PROPERTY_VALUES = 500  # in one list
+PROPERTIES_BYTES = 16 << 10  # of those that one event keeps, as JSON
+CURRENCY_CHARACTERS = 16
 
 BODY_BYTES = 16 << 20
 BODY_CONTAINERS = 1_000_000  # each `[` or `{` costs far more parsed than written

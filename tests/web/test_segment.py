@@ -53,6 +53,14 @@ def test_a_rejected_call_is_still_200_so_that_it_is_not_sent_again(node, event):
         ({"properties": {"revenue": 5, "value": 9}}, 5),
         ({"properties": {"revenue": 0, "value": 9}}, 0),
         ({"properties": {"revenue": "-19.5"}}, -19.5),
+        ({"properties": {"revenue": "$50.00"}}, 50),
+        ({"properties": {"revenue": " -$1,299.50"}}, -1299.5),
+        ({"properties": {"revenue": "", "value": "7"}}, 7),
+        ({"properties": {"revenue": "1.299,50"}}, 0),
+        ({"properties": {"revenue": "12,50"}}, 0),
+        ({"properties": {"value": "gold"}}, 0),
+        ({"properties": {"value": True, "revenue": {"amount": 5}}}, 0),
+        ({"properties": {"total": 40}}, 0),
         ({"properties": {"value": 2}, "userId": "", "anonymousId": "u1", "messageId": ""}, 2),
         ({"properties": None, "value": 8, "user_id": "other"}, 0),
     ],
@@ -62,6 +70,15 @@ def test_fields_are_read_as_segment_means_them(node, key, event, fields, total):
         ok(node.anonymous.post("/v1/track", json={"userId": "u1", "event": event, **fields}))["accepted"] == 1
     )
     assert spent(node, key) == total
+
+
+def test_a_completed_order_with_no_revenue_is_worth_its_total(node):
+    key = node.create(metrics=[{"key": "spent", "event": "Order Completed", "type": "value"}])
+    node.assign(key, "u1")
+    orders = [{"total": 1}, {"total": "$10.00", "value": "gold"}, {"total": 999, "revenue": 100}]
+    batch = [{"userId": "u1", "event": "Order Completed", "properties": order} for order in orders]
+    assert ok(node.anonymous.post("/v1/batch", json={"batch": batch}))["accepted"] == 3
+    assert spent(node, key) == 111
 
 
 def test_a_per_request_draw_is_named_in_the_properties(node, event):

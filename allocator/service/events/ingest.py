@@ -1,7 +1,7 @@
 """Taking events in. They are checked and stored whole, and counted from the log a moment later."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, TypedDict
 
@@ -10,9 +10,11 @@ from xxhash import xxh3_64_intdigest
 
 from allocator.core import events, limits
 from allocator.core.errors import Invalid, TooLarge, Unavailable
+from allocator.core.event_details import NOTHING_WANTED, Wanted, add_details
 from allocator.core.events import Event
 from allocator.core.experiment import Experiment
 from allocator.core.ids import assignment_in, quoted, ticket_in
+from allocator.core.metric import Metric
 from allocator.service import clock
 from allocator.service.events.writer import Delivery, EventWriter
 from allocator.service.node import Node
@@ -35,19 +37,25 @@ class Receipt(TypedDict):
 
 
 class Listeners:
-    """The events that some metric uses."""
+    """The events that some metric uses, and what else is wanted of them."""
 
     def __init__(self, experiments: list[Experiment]) -> None:
         self.by_user: set[str] = set()
         self.by_draw: set[str] = set()
         self.secrets: dict[bytes, bytes] = {}  # by generation
+        particular: defaultdict[str, list[Metric]] = defaultdict(list)
         for experiment in experiments:
-            names = {metric.event_name for metric in experiment.definition.metrics}
+            names: set[str] = set()
+            for metric in experiment.definition.metrics:
+                names |= metric.event_names
+                if metric.properties or metric.currency:
+                    particular[metric.event_name].append(metric)
             if experiment.definition.unit == "request":
                 self.by_draw |= names
                 self.secrets[bytes.fromhex(experiment.generation)] = bytes.fromhex(experiment.secret)
             else:
                 self.by_user |= names
+        self.wanted = {name: Wanted.by(metrics) for name, metrics in particular.items()}
 
 
 class Ingester:
@@ -66,6 +74,7 @@ class Ingester:
         if self._node.snapshot.stale:
             await self._node.snapshot.refresh()
         listeners, now = self._node.snapshot.view(Listeners), clock.now()
+        wanted = listeners.wanted
         kept: list[Event] = []
         ignored: Counter[str] = Counter()
         rejected: list[Rejection] = []
@@ -77,6 +86,8 @@ class Ingester:
                 event, assignment = events.check(name, sent, now), sent.get("assignment_id")
                 if assignment:
                     _read_assignment(event, assignment, listeners)
+                if name in wanted or "currency" in sent:
+                    add_details(event, sent, wanted.get(name, NOTHING_WANTED))
                 if name not in listeners.by_user and name not in listeners.by_draw:
                     events.check_unknown_name(name)
                     ignored[name] += 1

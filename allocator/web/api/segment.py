@@ -26,7 +26,8 @@ STRANGERS_BYTES = 1 << 20
 _OTHER_CALLS = ("identify", "page", "screen", "group", "alias")
 _TRANSIT_MS = 2_000
 _BETWEEN_YIELDS = 500
-_DECIMAL = re.compile(r"-?[0-9]{1,20}(\.[0-9]{1,20})?")
+_AMOUNT = re.compile(r"(-?\$?|\$-)([0-9]{1,20}|[1-9][0-9]{0,2}(,[0-9]{3}){1,6})(\.[0-9]{1,20})?")
+_ORDER_COMPLETED = re.compile(r"order[ _-]?completed|completed[ _-]?order", re.IGNORECASE)
 
 
 @router.post("/track")
@@ -111,16 +112,38 @@ def _event(message: Any) -> Any:
     get = message.get
     properties = get("properties")
     value = assignment = None
+    if "currency" in message:
+        del message["currency"]
     if type(properties) is dict:
         value, assignment = properties.get("revenue"), properties.get("assignment_id")
-        if value is None:
-            value = properties.get("value")
-        if type(value) is str and _DECIMAL.fullmatch(value):
-            value = float(value)
+        if type(value) is not float and type(value) is not int:
+            value = _value(properties, get("event"))
+        if "currency" in properties:
+            # Moved, so that `where` finds it in capitals, as it does at `/events`.
+            message["currency"] = properties.pop("currency")
     message["user_id"], message["anonymous_id"] = get("userId"), get("anonymousId")
     message["event_id"] = get("messageId")
     message["value"], message["assignment_id"] = value, assignment
     return message
+
+
+def _value(properties: dict[str, Any], event: object) -> float | None:
+    """The first amount that can be read. With none, the event still counts as a conversion."""
+    for name in ("revenue", "value"):
+        if name in properties and (amount := _amount(properties[name])) is not None:
+            return amount
+    # Elsewhere a total may be of anything, such as search results.
+    if "total" in properties and type(event) is str and _ORDER_COMPLETED.fullmatch(event):
+        return _amount(properties["total"])
+    return None
+
+
+def _amount(given: object) -> float | None:
+    if type(given) is float or type(given) is int:
+        return given
+    if type(given) is str and _AMOUNT.fullmatch(given.strip()):
+        return float(given.replace("$", "").replace(",", ""))
+    return None
 
 
 def _correct_clock(events: list[Any], sent: int | None, arrived: int) -> None:

@@ -21,7 +21,9 @@ async def events_page(request: Request, here: Here, _: SignedIn) -> Response:
     with suppress(Unavailable):
         events = await event_health(here.node)
     experiments = [one for one in here.node.snapshot.experiments() if one.open_phase]
-    names = sorted({metric.event_name for one in experiments for metric in one.definition.metrics})
+    names = sorted(
+        {name for one in experiments for metric in one.definition.metrics for name in metric.event_names}
+    )
     return render(request, "events", status=health, events=events, names=names)
 
 
