@@ -38,6 +38,7 @@ class Plan:
     def __init__(self, experiment: Experiment, now: int) -> None:
         definition = experiment.definition
         self.experiment = experiment
+        self.dimensions = tuple(definition.dimensions)
         name = _PHASES.get(experiment.state)
         self.book = Book(experiment.generation, 0)  # where `settle` wants its enrolments looked up
         self.expires_at = 0  # when a reshuffle calls for a new plan; never, if 0

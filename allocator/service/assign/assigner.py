@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from random import getrandbits
 
+from allocator.core.dimensions import logged_attributes
 from allocator.core.errors import Refusal, Unavailable
 from allocator.core.ids import id_bytes
 from allocator.core.outcome import Outcome
@@ -45,12 +46,13 @@ class Assigner:
         encoded = id_bytes(user)
         plan = self._snapshot.plan(key)
         outcome = plan.decide(encoded, attributes, getrandbits(64))
+        logged = logged_attributes(plan.dimensions, attributes) if plan.dimensions else b""
         if outcome.needs:
-            self._claims.ask(plan, outcome, user, encoded, reply, peek)
+            self._claims.ask(plan, outcome, user, encoded, logged, reply, peek)
         elif peek:
             self._loop.call_soon(reply, outcome, user, None)
         else:
-            self._recorder.record(outcome, user, encoded, reply)
+            self._recorder.record(outcome, user, encoded, logged, reply)
 
     async def assign(self, ask: Ask) -> Answer:
         (answer,) = await self.assign_many([ask])

@@ -26,8 +26,9 @@ _REMEMBERED_UNITS = 100_000
 _REMEMBERED_EPOCHS = 20_000
 _log = logging.getLogger(__name__)
 
-# The plan, what it asked for, the user as text, bytes and digest, where to reply, and whether it is a peek.
-Question = tuple[Plan, Outcome, str, bytes, bytes, Reply, bool]
+# The plan, what it asked for, the user as text, bytes and digest, the attributes to log, where to reply, and
+# whether it is a peek.
+Question = tuple[Plan, Outcome, str, bytes, bytes, bytes, Reply, bool]
 
 
 @dataclass
@@ -52,9 +53,18 @@ class Claims:
         self._ledger_version = node.snapshot.ledger_version
         node.on_tick.append(self._follow_ledger_version)
 
-    def ask(self, plan: Plan, asked: Outcome, user: str, encoded: bytes, reply: Reply, peek: bool) -> None:
+    def ask(
+        self,
+        plan: Plan,
+        asked: Outcome,
+        user: str,
+        encoded: bytes,
+        attributes: bytes,
+        reply: Reply,
+        peek: bool,
+    ) -> None:
         digest = xxh3_64_digest(encoded)
-        question = (plan, asked, user, encoded, digest, reply, peek)
+        question = (plan, asked, user, encoded, digest, attributes, reply, peek)
         cell = self._recent[plan.book].get(digest) or self._older[plan.book].get(digest)
         if cell and (outcome := self._settled(plan, asked, encoded, cell)):
             self._answer(question, outcome)
@@ -141,7 +151,7 @@ class Claims:
         for plan, some in by_plan.items():
             remembered = self._recent[plan.book]
             for question in some:
-                _, asked, _, encoded, digest, _, _ = question
+                _, asked, _, encoded, digest, _, _, _ = question
                 cell, at = cells[at : at + 5], at + 5
                 # Once shipped, nobody enrols in the live phase again, so an absence is as lasting as a cell.
                 if cell != REFUSED and (cell != NO_CELL or plan.experiment.shipment):
@@ -206,13 +216,13 @@ class Claims:
         return newer if type(newer) is type(plan) and newer.book == plan.book else plan
 
     def _answer(self, question: Question, outcome: Outcome) -> None:
-        _, _, user, encoded, _, reply, peek = question
+        _, _, user, encoded, _, attributes, reply, peek = question
         if peek:
             self._loop.call_soon(reply, outcome, user, None)
         else:
-            self._recorder.record(outcome, user, encoded, reply)
+            self._recorder.record(outcome, user, encoded, attributes, reply)
 
 
 def _offer(question: Question) -> bytes:
-    _, asked, _, _, digest, _, peek = question
+    _, asked, _, _, digest, _, _, peek = question
     return digest + (asked.entry.cell or NO_CELL if asked.needs is Needs.CLAIM and not peek else NO_CELL)

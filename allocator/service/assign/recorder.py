@@ -21,6 +21,8 @@ from allocator.store.disk.meters import Series
 
 # Takes the outcome, the user's id, and the assignment id, which a peek lacks. It must not raise.
 Reply = Callable[[Outcome, str, str | None], None]
+# The outcome, the user's id as text and as bytes, the attributes to log, and where to reply.
+_Waiting = tuple[Outcome, str, bytes, bytes, Reply]
 
 LATENCY_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, float("inf"))
 _LATENCY_SERIES = [("assign_bucket", str(edge)) for edge in LATENCY_BUCKETS]
@@ -50,18 +52,18 @@ class Recorder:
         self._snapshot = node.snapshot
         self._metered: frozenset[str] = frozenset()  # generations
         self._call_soon = asyncio.get_running_loop().call_soon
-        self._waiting: list[tuple[Outcome, str, bytes, Reply]] = []
+        self._waiting: list[_Waiting] = []
         self._since = 0.0
         self._serial = 0
         self._served: Counter[bytes] = Counter()
         node.on_tick.append(self._tick)
 
-    def record(self, outcome: Outcome, user: str, encoded: bytes, reply: Reply) -> None:
+    def record(self, outcome: Outcome, user: str, encoded: bytes, attributes: bytes, reply: Reply) -> None:
         waiting = self._waiting
         if not waiting:
             self._since = perf_counter()
             self._call_soon(self.flush)
-        waiting.append((outcome, user, encoded, reply))
+        waiting.append((outcome, user, encoded, attributes, reply))
 
     def flush(self, since: float | None = None) -> None:
         """`since` is when the first of these was asked for, if they have waited for the ledger."""
@@ -79,15 +81,18 @@ class Recorder:
         self.flush()
         self._journal.close()
 
-    def _answer(self, waiting: Sequence[tuple[Outcome, str, bytes, Reply]]) -> None:
+    def _answer(self, waiting: Sequence[_Waiting]) -> None:
         now, serial, writer = clock.now(), self._serial, self._journal.writer
         self._serial += len(waiting)
-        outcomes, _, users, _ = zip(*waiting, strict=True)
+        outcomes, _, users, attributes, _ = zip(*waiting, strict=True)
         records = [outcome.record for outcome in outcomes]
         tickets = {at: _ticket(outcome, now) for at, outcome in enumerate(outcomes) if outcome.secret}
-        self._journal.append(Frame(now, serial, records, users, tickets, ids_name_generation=True))
+        logged = attributes if any(attributes) else ()
+        self._journal.append(
+            Frame(now, serial, records, users, tickets, ids_name_generation=True, attributes=logged)
+        )
         self._served.update(records)
-        for at, (outcome, user, encoded, reply) in enumerate(waiting):
+        for at, (outcome, user, encoded, _, reply) in enumerate(waiting):
             if outcome.secret:
                 reply(outcome, user, tickets[at])
             else:

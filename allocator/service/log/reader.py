@@ -6,9 +6,11 @@ from contextlib import contextmanager
 from functools import reduce
 from typing import NamedTuple
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from allocator.core.columns import LOG_COLUMNS
 from allocator.core.errors import Unavailable
 from allocator.core.experiment import Experiment
 from allocator.service.log.archive_check import checked_archive
@@ -19,11 +21,6 @@ from allocator.store.archive.tables import TIME, tables_of
 from allocator.store.batches import Kind
 from allocator.store.formats import upgrading
 from allocator.store.redis.stream import Batch, Volume
-
-COLUMNS = [
-    "timestamp", "experiment", "user_id", "variant", "reason", "enrolled", "propensity", "epoch",
-    "assignment_id", "shadow_variant", "phase",
-]  # fmt: skip
 
 _CLOCKS_DIFFER_MS = 60_000
 _END_OF_TIME = 1 << 50
@@ -101,7 +98,10 @@ class AnswerReader:
     def __init__(self, node: Node, experiment: Experiment, since: int | None, until: int | None) -> None:
         self._node = node
         self._generation = experiment.generation
-        self._log = LogReader(node, {"assignments": [*COLUMNS, "generation", "batch"]}, self._generation)
+        self._dimensions = experiment.definition.dimensions
+        self.columns = [*LOG_COLUMNS, *self._dimensions]
+        stored = [*LOG_COLUMNS, "generation", "batch", *(["attributes"] if self._dimensions else [])]
+        self._log = LogReader(node, {"assignments": stored}, self._generation)
         self._since = max(since or 0, experiment.created_at - _CLOCKS_DIFFER_MS)
         self._until = _END_OF_TIME if until is None else until
         self._last = 0
@@ -136,7 +136,18 @@ class AnswerReader:
             pc.greater_equal(table["timestamp"], pa.scalar(self._since, TIME)),
             pc.less(table["timestamp"], pa.scalar(self._until, TIME)),
         ]
-        return table.select(COLUMNS).filter(reduce(pc.and_, tests))
+        mine = table.filter(reduce(pc.and_, tests))
+        dimensions = _by_dimension(mine["attributes"], self._dimensions) if self._dimensions else []
+        return pa.table([*mine.select(LOG_COLUMNS).columns, *dimensions], self.columns)
+
+
+def _by_dimension(attributes: pa.ChunkedArray, dimensions: list[str]) -> list[pa.Array]:
+    # Coded afresh, for the stored dictionary has other experiments' too.
+    coded = attributes.cast(pa.string()).combine_chunks().dictionary_encode()
+    distinct = [msgspec.json.decode(text) for text in coded.dictionary.to_pylist()]
+    return [
+        pa.array([one.get(name) for one in distinct], pa.string()).take(coded.indices) for name in dimensions
+    ]
 
 
 @contextmanager

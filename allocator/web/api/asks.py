@@ -2,27 +2,27 @@
 
 import re
 from typing import Any
-from urllib.parse import unquote_to_bytes
 
 from allocator.core.errors import Invalid
 from allocator.core.ids import attribute_text, id_text, json_kind, quoted
 from allocator.service.assign.assigner import Ask
+from allocator.web.api.query import fields_and_attributes, known_attributes
 
 BODY_BYTES = 256 << 10
-# Most queries are just this, with nothing escaped, and one match reads them in a third of the time.
-_USUAL = re.compile(rb"experiment=([\w.-]+)&user_id=([\w.~@:-]+)((?:&attr\.[\w.-]+=[\w.-]*)*)").fullmatch
+# Most queries are just this, and one match reads them in a third of the time. `\w` would be slower.
+_USUAL = re.compile(
+    rb"experiment=([A-Za-z0-9_.-]+)&user_id=([A-Za-z0-9_.~@:-]+)(&attr\..*|)", re.DOTALL
+).fullmatch
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 
 
 def from_query(query: bytes) -> Ask:
     if usual := _USUAL(query):
         key, user, rest = usual.groups()
-        attributes = {}
-        for pair in rest.decode().split("&attr.")[1:] if rest else ():
-            name, _, value = pair.partition("=")
-            attributes[name] = value
-        return key.decode(), user.decode(), attributes, False
-    fields, attributes = _fields(query)
+        attributes = known_attributes[rest] if rest else {}
+        if attributes is not None:
+            return key.decode(), user.decode(), attributes, False
+    fields, attributes = fields_and_attributes(query)
     try:
         return fields["experiment"], fields["user_id"], attributes, "peek" in fields and _flag(fields["peek"])
     except KeyError as missing:
@@ -30,7 +30,7 @@ def from_query(query: bytes) -> Ask:
 
 
 def peek_in(query: bytes) -> bool:
-    return bool(query) and _flag(_fields(query)[0].get("peek", "false"))
+    return bool(query) and _flag(fields_and_attributes(query)[0].get("peek", "false"))
 
 
 def from_json(item: Any, peek: bool) -> Ask:
@@ -47,30 +47,11 @@ def from_json(item: Any, peek: bool) -> Ask:
 
 
 def as_attributes(values: dict[str, Any]) -> dict[str, str | None]:
-    return {name: attribute_text(value) for name, value in values.items()} if values else values
-
-
-def _fields(query: bytes) -> tuple[dict[str, str], dict[str, str]]:
-    fields: dict[str, str] = {}
-    attributes: dict[str, str] = {}
-    text = query.decode("utf-8", "surrogateescape")
-    for pair in text.replace("+", " ").split("&"):
-        name, _, value = pair.partition("=")
-        if "%" in pair:
-            name, value = _unescaped(name), _unescaped(value)
-        if name in fields and name in ("experiment", "user_id", "peek"):
-            raise Invalid(f"{name} is given more than once.")
-        if name[:5] == "attr.":
-            attributes[name[5:]] = value
-        else:
-            fields[name] = value
-    return fields, attributes
-
-
-def _unescaped(text: str) -> str:
-    if "%" not in text:
-        return text
-    return unquote_to_bytes(text.encode("utf-8", "surrogateescape")).decode("utf-8", "surrogateescape")
+    """In place: that is cheaper than a copy."""
+    for name, value in values.items():
+        if type(value) is not str:
+            values[name] = attribute_text(value)
+    return values
 
 
 def _flag(text: str) -> bool:

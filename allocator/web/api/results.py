@@ -10,7 +10,7 @@ from allocator.core.events import instant
 from allocator.core.experiment import PhaseName
 from allocator.service import clock
 from allocator.service.control.admin import Admin
-from allocator.service.log.reader import COLUMNS, AnswerReader
+from allocator.service.log.reader import AnswerReader
 from allocator.service.results.export import Export
 from allocator.service.results.formats import Format, rendered
 from allocator.service.results.freshness import wait_for_answers, wait_for_sums
@@ -57,7 +57,7 @@ async def get_assignments(
     reader = AnswerReader(here.node, await Admin(here.node).get(key), *times)
     await wait_for_answers(here.node.client)
     await reader.open()
-    return _download(rendered(reader.tables(), COLUMNS, format), f"{key}-assignments", format, {})
+    return _download(rendered(reader.tables(), reader.columns, format), f"{key}-assignments", format, {})
 
 
 @router.get("/{key}/export")

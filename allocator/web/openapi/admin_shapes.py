@@ -41,7 +41,9 @@ class HistoryEntry(Shape):
 
 
 class LoggedAnswer(Shape):
-    """One line of the log."""
+    """One line of the log. It also has a field for each dimension: text, or null if the call gave none."""
+
+    model_config = Shape.model_config | {"extra": "allow"}
 
     timestamp: Time
     experiment: str

@@ -103,7 +103,10 @@ CALLS = {
             Parameter("user_id", shapes.IdText, shapes.ID_RULES, "u1", required=True),
             _PEEK,
             Parameter(
-                "attributes", dict[str, str], "A parameter each, named `attr.NAME`.", {"attr.country": "KR"}
+                "attributes",
+                dict[str, str],
+                "For `targeting` and `dimensions`. A parameter each, named `attr.NAME`.",
+                {"attr.country": "KR"},
             ),
         ),
         refusals=(404, 422, 503),

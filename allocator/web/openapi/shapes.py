@@ -18,6 +18,11 @@ Id = Annotated[IdText | int, Field(description=f"{ID_RULES} An integer means its
 Instant = Annotated[
     str | float, Field(description="ISO 8601 with an offset, or Unix seconds or milliseconds.")
 ]
+Property = str | float | bool | None
+Currency = Annotated[
+    str,
+    Field(max_length=limits.CURRENCY_CHARACTERS, description="The value's, such as `USD`, in either case."),
+]
 Reason = Literal[
     "override", "draft", "paused", "stopped", "not_targeted", "shadow", "holdout", "holdback", "shipped",
     "outside_traffic", "random", "fallback", "split", "ramp", "bandit",
@@ -52,7 +57,7 @@ class Ask(Shape):
     experiment: Key
     user_id: Id
     attributes: dict[str, Any] | None = None
-    """For `targeting`. Text, numbers and booleans can match."""
+    """For `targeting` and `dimensions`: text, numbers and booleans. Only dimensions are logged."""
     peek: bool | None = None
     """Answer without enrolling or logging."""
 
@@ -88,6 +93,9 @@ class Event(Shape):
     """Counts once per user and event name, which makes retries safe."""
     timestamp: Instant | None = None
     """By default, arrival. At most 5 minutes ahead."""
+    properties: dict[str, Property | list[Property]] | None = None
+    """Only those that the `where` of a metric on this event names are kept."""
+    currency: Currency | None = None
 
 
 class Rejection(Shape):
@@ -109,10 +117,16 @@ class AllRejected(Receipt, Error):
 
 
 class SegmentProperties(Shape):
+    """They are also the event's `properties`."""
+
+    model_config = ConfigDict(extra="allow")
     revenue: float | str | None = None
-    """The event's value: a number, or its digits as text."""
+    """The event's value: a number, or text such as `19.99` or `$1,299.00`."""
     value: float | str | None = None
-    """Used if there is no `revenue`."""
+    """Used if `revenue` is no amount."""
+    total: float | str | None = None
+    """Used for Order Completed, if neither of those is an amount."""
+    currency: Currency | None = None
     assignment_id: str | None = None
 
 
@@ -148,7 +162,7 @@ class SegmentReceipt(Receipt):
 
 
 class FlagContext(Shape):
-    """Every other field is an attribute for `targeting`."""
+    """Every other field is an attribute, for `targeting` and `dimensions`."""
 
     model_config = ConfigDict(extra="allow")
     targetingKey: Id

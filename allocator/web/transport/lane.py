@@ -21,7 +21,7 @@ from allocator.web.api.parsing import parse_json
 from allocator.web.transport.guard import GuardedProtocol
 
 _FLAG = f"{ofrep.FLAGS}/".encode()
-_GET = re.compile(rb"GET /assign\?([\w.~%&=+@:-]{1,2000}) HTTP/1\.1\r\n").match
+_GET = re.compile(rb"GET /assign\?([A-Za-z0-9_.~%&=+@:,;/!$'()*-]{1,2000}) HTTP/1\.1\r\n").match
 _PATHS = (b"/assign", _FLAG)
 _NEXT = b"%s%d\r\nconnection: keep-alive\r\n%s\r\n%s"
 _LAST = b"%s%d\r\nconnection: close\r\n%s\r\n%s"
