@@ -13,11 +13,12 @@ import numpy as np
 from allocator.core.errors import Refusal
 from allocator.offline.table_cells import numbers
 from allocator.offline.tables import open_table
+from allocator.stats.arrays import Floats
 from allocator.stats.contest import differ_at_any_time, differ_at_horizon
 from allocator.stats.effects import all_pairs
 from allocator.stats.guardrails import guard
 from allocator.stats.simulate import Scenario, simulate
-from allocator.stats.sums import Floats, Metric, Sample
+from allocator.stats.sums import Metric, Sample
 
 SEED = 1
 REFERENCE = Scenario(rates=(0.04, 0.05), users=22_332, batch=50)

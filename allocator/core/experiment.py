@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 from allocator.core.cells import Periods
 from allocator.core.definition import Definition, Layer
 from allocator.core.fields import seconds
+from allocator.core.metric import Metric
 
 State = Literal["draft", "shadow", "running", "paused", "shipped", "stopped"]
 PhaseName = Literal["shadow", "live", "holdback"]
@@ -186,11 +187,22 @@ class Experiment(Record):
         phase = self.phases[name]
         return Periods.of(self.definition, self.generation, phase.id, phase.opened_at)
 
-    def covered_from(self, phase: PhaseName, metric: str, kept_since: int) -> int:
-        """A metric that is added late counts from the start, unless events were not being kept yet. It then
-        covers the units enrolled from the time returned."""
-        began_earlier = self.phases[phase].opened_at < kept_since
-        return kept_since if began_earlier and self.metrics_added_at.get(metric, 0) > kept_since else 0
+    def covered_from(self, phase: PhaseName, metric: Metric, kept_since: int) -> int:
+        """A metric that is added late counts from the start, unless its events, or a property that it needs,
+        were not being kept yet. It then covers the units enrolled from the time returned."""
+        needed = [self._kept_from(metric.event_name, name) for name in metric.properties]
+        if self.metrics_added_at.get(metric.key, 0) > kept_since:
+            needed.append(kept_since)
+        since = max(needed, default=0)
+        return since if since > self.phases[phase].opened_at else 0
+
+    def _kept_from(self, event: str, property: str) -> int:
+        """When one of its metrics first named that property of that event."""
+        return min(
+            self.metrics_added_at.get(metric.key, 0)
+            for metric in self.definition.metrics
+            if metric.event_name == event and property in metric.properties
+        )
 
     def slot_of(self, variant: str) -> int:
         return next(index for index, slot in enumerate(self.slots) if slot.key == variant)

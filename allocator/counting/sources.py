@@ -14,7 +14,7 @@ from allocator.store.batches import Kind
 COLUMNS: dict[Kind, list[str]] = {
     "assignments": [
         "timestamp", "user_id", "reason", "enrolled", "propensity", "epoch", "assignment_id", "period",
-        "generation", "phase_id", "grp", "slot", "unit", "batch",
+        "generation", "phase_id", "grp", "slot", "unit", "attributes", "batch",
     ],
     "carried": SCHEMAS["carried"].names,
     "events": [name for name in SCHEMAS["events"].names if name != "event_id"],

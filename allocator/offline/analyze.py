@@ -6,18 +6,18 @@ from typing import Literal
 
 import numpy as np
 
-from allocator.core.cells import Group
 from allocator.core.errors import Invalid
-from allocator.counting.cells import count_cells
+from allocator.counting.cells import UnitColumns, UnitTotals, count_cells
 from allocator.offline.rows import Source, kept, kept_labels, usable_rows
 from allocator.offline.table_cells import Codes, Labels, identities, labels, numbers, refuse_cells
 from allocator.offline.tables import Column, Table, open_table, release_memory
 from allocator.offline.variants import control_first, natural, one_spelling, shares
-from allocator.stats.counts import EVERY_METRIC, Axis, spread
+from allocator.stats.arrays import Bools, Floats
+from allocator.stats.layout import Layout
 from allocator.stats.report import report
 from allocator.stats.results import Report
 from allocator.stats.simulate import check_alpha
-from allocator.stats.sums import Bools, Cells, Evidence, Floats, Metric, Sums
+from allocator.stats.sums import Cells, Evidence, Metric, Sums
 
 _EXPORT = ("reason", "epoch", "propensity", "enrolled_at")
 _GROUPS = ("holdout", "random")
@@ -89,18 +89,11 @@ class _Rows:
         )
 
     def cells(self) -> Cells:
-        counts = count_cells(self.variants.codes, self.epochs, list(self.values.values()))
-        shape = int(self.epochs.max(initial=0)) + 1, len(self.variants.names)
-
-        def table(axis: Axis, metric: int, column: str) -> Floats:
-            by_epoch: Floats = spread(counts.on(axis, metric), column, *shape)[Group.COMPARED]
-            return by_epoch
-
-        sums = {
-            name: Sums(*(table(Axis.TOTALS, metric, column) for column in ("units", "total", "squares")))
-            for metric, name in enumerate(self.values)
-        }
-        return Cells(table(Axis.USERS, EVERY_METRIC, "units"), sums)
+        totals = [UnitTotals(values) for values in self.values.values()]
+        counts = count_cells(UnitColumns(self.variants.codes, totals, self.epochs))
+        metrics = [Metric(name, "value") for name in self.values]
+        epochs = range(int(self.epochs.max(initial=0)) + 1)
+        return Layout(counts, metrics, range(len(self.variants.names)), epochs).compared()
 
 
 def analyze(source: Source, request: Request) -> Report:

@@ -10,8 +10,8 @@ from allocator.offline.rows import Source, kept, kept_labels, usable_rows
 from allocator.offline.table_cells import Codes, Labels, labels, numbers, refuse_cells
 from allocator.offline.tables import Column, open_table
 from allocator.offline.variants import natural, one_spelling
+from allocator.stats.arrays import Floats
 from allocator.stats.evaluate import model_quality, policy_value
-from allocator.stats.sums import Floats
 
 _MOST_GROUPS = 10_000
 _LEAST_PROPENSITY = 1e-50

@@ -10,7 +10,7 @@ import numpy as np
 from allocator.core.errors import Invalid
 from allocator.offline.table_cells import Codes, Decimal, Labels
 from allocator.offline.tables import Column
-from allocator.stats.sums import Bools, Floats
+from allocator.stats.arrays import Bools, Floats
 
 _TOTALS = {"total", "totals", "grand total", "sum"}
 

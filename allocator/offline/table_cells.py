@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from allocator.core.errors import Invalid
 from allocator.offline.tables import Column
-from allocator.stats.sums import Floats
+from allocator.stats.arrays import Floats
 
 Codes = NDArray[np.int32]
 Decimal = Literal["point", "comma"]

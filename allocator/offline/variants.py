@@ -8,7 +8,7 @@ import numpy as np
 
 from allocator.core.errors import Invalid
 from allocator.offline.table_cells import Labels
-from allocator.stats.sums import Floats
+from allocator.stats.arrays import Floats
 
 MAX_VARIANTS = 100
 

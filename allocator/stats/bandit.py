@@ -7,9 +7,12 @@ from typing import Literal
 
 import numpy as np
 
+from allocator.stats.arrays import Floats
 from allocator.stats.best import COARSE, best_of_betas
 from allocator.stats.delays import open_windows, project
-from allocator.stats.sums import Evidence, Floats
+from allocator.stats.effects import against_control
+from allocator.stats.standings import chance_of_best
+from allocator.stats.sums import Evidence
 
 # In a smaller epoch a variant at the floor is often absent, and the epoch then measures nothing.
 MIN_EPOCH_USERS = 50
@@ -43,6 +46,17 @@ def next_weights(
     chances = best_of_betas(alpha, beta, COARSE) if goal == "higher" else best_of_betas(beta, alpha, COARSE)
     ready = np.min(users, axis=-1, keepdims=True) >= min_users
     return np.where(ready, floored(chances, floor), 1 / alpha.shape[-1])
+
+
+def weights_from_effects(evidence: Evidence, drawn: list[int], *, floor: float, min_users: int) -> Floats:
+    """As `next_weights`, for a reward that is no conversion. Its posteriors are normal, about the effects."""
+    metric = evidence.metrics[0]
+    sample = evidence.cells.sample(metric)
+    takes_users = np.isin(np.arange(len(evidence.variants)), drawn)
+    chances = chance_of_best(metric, sample, against_control(sample), takes_users)[drawn]
+    if sample.users.sum(axis=0)[drawn].min() < min_users or np.isnan(chances).any():
+        return np.full(len(drawn), 1 / len(drawn))
+    return floored(chances, floor)
 
 
 def floored(chances: Floats, floor: float) -> Floats:

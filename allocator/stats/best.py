@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from allocator.stats.sums import Floats
+from allocator.stats.arrays import Floats
 
 # Nodes for each variant. COARSE is right to about 0.002, which is ample for a weight.
 COARSE = 32

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from allocator.stats.arrays import Bools, Floats, ratio
 from allocator.stats.effects import Contrast, p_values
-from allocator.stats.sums import Bools, Floats, Sample, ratio
+from allocator.stats.linear import linear_if_alike
+from allocator.stats.sums import Sample
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ def holm(p: Floats) -> Floats:
 
 def omnibus(sample: Sample) -> Omnibus:
     """A joint test of every effect against the control. With one epoch it is chi-square or ANOVA."""
+    binary, repeats, sample = sample.binary, sample.repeats, linear_if_alike(sample)
     merged = sample.map(lambda cells: cells.sum(axis=-1, keepdims=True))
     everyone = merged.users
     variance = merged.scatter / np.maximum(everyone - 1, 1)
@@ -43,11 +46,14 @@ def omnibus(sample: Sample) -> Omnibus:
     covariance += np.eye(own.shape[-1]) * np.where(own > 0, own, 1.0)[..., None]
     score = np.where(own > 0, score, 0.0)
     quadratic = np.vecdot(score, np.linalg.solve(covariance, score[..., None])[..., 0])
+    if repeats:
+        treatments = np.arange(1, sample.users.shape[-1])
+        quadratic = quadratic / repeats.of_pairs(0 * treatments, treatments).factor.max()
 
     tested = np.sum(own > 0, axis=-1)
     freedom = np.where(tested > 0, tested, np.nan)
     users = everyone.sum(axis=(-1, -2))
-    if sample.binary:
+    if binary:
         statistic = np.where(tested > 0, ratio(quadratic * users, users - 1), np.nan)
         return Omnibus(statistic, freedom, special.chdtrc(freedom, statistic))
     within = users - np.sum(everyone > 0, axis=(-1, -2))

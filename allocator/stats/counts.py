@@ -1,18 +1,20 @@
 """A phase's sums in one long table, as counting gives them and Redis holds them."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from allocator.core.cells import Group
-from allocator.stats.sums import ROUNDING, Floats, Ints
+from allocator.stats.arrays import ROUNDING, Floats, Ints
 
-EVERY_METRIC = 255
+Rows = NDArray[Any]  # of ROW
+
+EVERY_METRIC = EVERY_SLOT = 255
 ROW = np.dtype(
     [
         ("axis", "u1"),
@@ -29,28 +31,52 @@ _MOST_PAYERS = 200_000
 
 
 class Axis(IntEnum):
-    """What a row's `key` is, and which units it adds up. `sums.sql` has the same numbers."""
+    """What a row's `key` is, and what it adds up. The SQL has the same numbers."""
 
     USERS = 0  # by epoch: all, under EVERY_METRIC, and under a metric those whom it covers
     TOTALS = 1  # by epoch: those whose total is not 0
     DELAYS = 2  # by the delay bucket of their first event
     AMOUNTS = 3  # by the size of their total
     COHORTS = 4  # by a time at which they had all enrolled
+    # As TOTALS, for a unit's other totals:
+    PER = 5
+    BEFORE = 6
+    PER_BEFORE = 7
+    VALUES = 8  # events with a value, without one, and in another currency
+    CURRENCIES = 9  # by code
+    AMOUNTS_PER = 10  # as AMOUNTS, with `per` for the total, and `total * per` for the squares
+    # By epoch, with only a total:
+    TOTAL_X_PER = 11
+    TOTAL_X_BEFORE = 12
+    TOTAL_X_PER_BEFORE = 13
+    PER_X_BEFORE = 14
+    PER_X_PER_BEFORE = 15
+    BEFORE_X_PER_BEFORE = 16
+    # Where users repeat, with no key, and the three columns that rules/user_cells.sql gives each:
+    REPEATERS = 17
+    BY_ENROLMENT = 18
+    BY_USER = 19
+    WITH_CONTROL = 20
+    PER_WITH_CONTROL = 21
+
+
+PRODUCTS = {
+    (Axis.TOTALS, Axis.PER): Axis.TOTAL_X_PER,
+    (Axis.TOTALS, Axis.BEFORE): Axis.TOTAL_X_BEFORE,
+    (Axis.TOTALS, Axis.PER_BEFORE): Axis.TOTAL_X_PER_BEFORE,
+    (Axis.PER, Axis.BEFORE): Axis.PER_X_BEFORE,
+    (Axis.PER, Axis.PER_BEFORE): Axis.PER_X_PER_BEFORE,
+    (Axis.BEFORE, Axis.PER_BEFORE): Axis.BEFORE_X_PER_BEFORE,
+}
 
 
 @dataclass(frozen=True)
 class Counts:
     metrics: int  # how many of the definition's have been counted
-    rows: NDArray[Any]
+    rows: Rows  # of everyone
+    segments: Mapping[str, Mapping[str, Rows]] = field(default_factory=dict)  # by dimension and value
 
-    def pack(self) -> bytes:
-        return bytes([self.metrics]) + self.rows.tobytes()
-
-    @classmethod
-    def unpack(cls, packed: bytes) -> Self:
-        return cls(packed[0] if packed else 0, np.frombuffer(memoryview(packed)[1:], ROW))
-
-    def on(self, axis: Axis, metric: int = EVERY_METRIC) -> NDArray[Any]:
+    def on(self, axis: Axis, metric: int = EVERY_METRIC) -> Rows:
         order, blocks = self._index
         block = axis << 8 | metric
         start, end = blocks.searchsorted(np.array([block, block + 1], np.uint16))
@@ -77,19 +103,19 @@ class Counts:
         return tuple(_stand_ins(np.sort(rows[rows["slot"] == slot], order="key"), share) for slot in slots)
 
 
-def as_rows(columns: Mapping[str, Any]) -> NDArray[Any]:
+def as_rows(columns: Mapping[str, Any]) -> Rows:
     rows = np.empty(len(columns["key"]), ROW)
     for name in ROW.names or ():
         rows[name] = columns[name]
     return rows
 
 
-def of_groups(rows: NDArray[Any], groups: Collection[Group]) -> NDArray[Any]:
+def of_groups(rows: Rows, groups: Collection[Group]) -> Rows:
     is_wanted = np.array([group in groups for group in Group])
     return rows.compress(is_wanted[rows["grp"]])
 
 
-def grid(rows: NDArray[Any], column: str, keys: int, slots: int) -> Floats:
+def grid(rows: Rows, column: str, keys: int, slots: int) -> Floats:
     """[key, slot]. Epochs and variants that are newer than the caller knows of are left out."""
     known = (rows["key"] < keys) & (rows["slot"] < slots)
     places = rows["key"] * slots + rows["slot"]
@@ -97,12 +123,7 @@ def grid(rows: NDArray[Any], column: str, keys: int, slots: int) -> Floats:
     return sums.astype(np.float64, copy=False).reshape(keys, slots)
 
 
-def spread(rows: NDArray[Any], column: str, keys: int, slots: int) -> Floats:
-    """[group, key, slot]"""
-    return np.array([grid(of_groups(rows, [group]), column, keys, slots) for group in Group])
-
-
-def _stand_ins(buckets: NDArray[Any], share: float) -> Floats:
+def _stand_ins(buckets: Rows, share: float) -> Floats:
     """Evenly spaced values with each bucket's mean and variance: for one or two, the very values."""
     means = buckets["total"] / buckets["units"]
     variances = buckets["squares"] / buckets["units"] - means**2

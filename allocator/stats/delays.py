@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from allocator.stats.sums import DELAY_BUCKETS, Floats, Metric, Timing
+from allocator.stats.arrays import Floats
+from allocator.stats.sums import DELAY_BUCKETS, Metric, Timing
 
 EDGES = np.concatenate([[0.0], 2.0 ** np.arange(DELAY_BUCKETS)])
 

@@ -1,16 +1,20 @@
 """Differences between variants, measured inside epochs.
 
 Epochs are weighted so that each adds a variance that does not depend on what a bandit learnt earlier (the
-idea of Hadad et al. 2021). With one epoch the tests are the usual z-test and Welch's test.
+idea of Hadad et al. 2021). With one epoch the tests are the usual z-test and Welch's test. A ratio,
+or a metric with a covariate, is first made into a plain total a unit.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
+from allocator.stats.arrays import ROUNDING, Floats, Ints, ratio
 from allocator.stats.exact import fisher
-from allocator.stats.sums import ROUNDING, Floats, Ints, Sample, ratio
+from allocator.stats.linear import Joint, Linear, linear_pair
+from allocator.stats.repeats import joint_freedom
+from allocator.stats.sums import Sample
 
 # The always-valid boundary is tightest at a few times this many events.
 VERDICT_EVENTS = 100.0
@@ -51,10 +55,13 @@ class Contrast:
         return np.sqrt(self.safe_variance) * boundary(self.events, alpha, scale)
 
     def sequential_p_value(self) -> Floats:
-        r = self.events / VERDICT_EVENTS
-        z_squared = self.estimate**2 / self.safe_variance
-        p: Floats = np.minimum(1.0, np.sqrt(1 + r) * np.exp(-z_squared * r / (2 * (1 + r))))
-        return p
+        return sequential_p_value(self.estimate**2 / self.safe_variance, self.events)
+
+
+def sequential_p_value(z_squared: Floats, events: Floats) -> Floats:
+    r = events / VERDICT_EVENTS
+    p: Floats = np.minimum(1.0, np.sqrt(1 + r) * np.exp(-z_squared * r / (2 * (1 + r))))
+    return p
 
 
 def boundary(events: Floats, alpha: float, scale: float = VERDICT_EVENTS) -> Floats:
@@ -81,7 +88,9 @@ def p_values(sample: Sample, pairs: Contrast) -> Floats:
     p = pairs.p_value(pairs.null_variance)
     for *run, pair in np.argwhere((pairs.least_expected < _LEAST_EXPECTED) & (pairs.events > 0)):
         both = [pairs.a[pair], pairs.b[pair]]
-        p[*run, pair] = fisher(sample.users[*run, ...][:, both], sample.total[*run, ...][:, both])
+        exact = fisher(sample.users[*run, ...][:, both], sample.total[*run, ...][:, both])
+        # It knows nothing of users who repeat.
+        p[*run, pair] = max(exact, p[*run, pair]) if sample.repeats else exact
     return p
 
 
@@ -94,48 +103,104 @@ class _Side:
     present: Floats
     alone: Floats
     nonzero: Floats
+    measured: Floats
     mean: Floats
     scatter: Floats
     noise: Floats  # the variance of the mean
 
     @classmethod
-    def of(cls, sample: Sample) -> "_Side":
-        cells = sample.map(lambda array: np.ascontiguousarray(array.swapaxes(-1, -2)))
+    def of(cls, cells: Sample) -> "_Side":
         users, scatter = cells.users, cells.scatter
         divisor, alone = np.maximum(users, 1), (users == 1).astype(float)
-        noise = scatter / np.maximum(users * (users - 1), 1)
+        mean, noise = cells.total / divisor, _noise(scatter, users)
         return cls(
-            users, divisor, users / divisor, alone, cells.nonzero, cells.total / divisor, scatter, noise
+            users, divisor, users / divisor, alone, cells.nonzero, cells.measured, mean, scatter, noise
         )
 
     def take(self, variants: Ints) -> "_Side":
-        index = slice(variants[0], variants[0] + 1) if len(variants) == 1 else variants
-        return _Side(*(cells[..., index, :] for cells in vars(self).values()))
+        return _Side(*(_take(cells, variants) for cells in vars(self).values()))
+
+    def with_totals(self, linear: Linear) -> "_Side":
+        return replace(
+            self, mean=linear.mean, scatter=linear.scatter, noise=_noise(linear.scatter, self.users)
+        )
+
+
+class _Sides:
+    """Every variant's, from which those of some pairs are taken."""
+
+    def __init__(self, sample: Sample) -> None:
+        cells = sample.map(lambda array: np.ascontiguousarray(array.swapaxes(-1, -2)))
+        self.everyone = cells.users.sum(axis=-2, keepdims=True)
+        self._sides = _Side.of(cells)
+        self._moments = moments = cells.moments
+        if moments:
+            means = moments.sums / self._sides.divisor
+            self._joint = Joint(cells.users, moments.nonzero, means, moments.scatters(cells.users))
+
+    def pairs(self, a: Ints, b: Ints) -> tuple[_Side, _Side]:
+        one, other = self._sides.take(a), self._sides.take(b)
+        if self._moments is None:
+            return one, other
+        joint_a, joint_b = (Joint(*(_take(cells, side) for cells in self._joint)) for side in (a, b))
+        weight = np.sqrt(self.everyone * _information(one, other))
+        linear_a, linear_b = linear_pair(joint_a, joint_b, weight, self._moments.width)
+        return one.with_totals(linear_a), other.with_totals(linear_b)
+
+
+def _take(cells: Floats, variants: Ints) -> Floats:
+    return cells[..., slice(variants[0], variants[0] + 1) if len(variants) == 1 else variants, :]
+
+
+def _noise(scatter: Floats, users: Floats) -> Floats:
+    return scatter / np.maximum(users * (users - 1), 1)
+
+
+def _information(a: _Side, b: _Side) -> Floats:
+    return a.users * b.users / (a.divisor + b.divisor)
 
 
 def contrast(sample: Sample, a: Ints, b: Ints, *, running: bool = False) -> Contrast:
-    """With `running`, arrays are [..., epoch, pair]: the contrast as it stood after each epoch."""
-    sides = _Side.of(sample)
-    everyone = sides.users.sum(axis=-2, keepdims=True)
-    step = max(1, _CELLS_IN_CACHE // max(everyone.size, 1))
+    """With `running`, which takes no moments, arrays are [..., epoch, pair]: as it stood after each."""
+    sides = _Sides(sample)
+    step = max(1, _CELLS_IN_CACHE // max(sides.everyone.size, 1))
     blocks = [
-        _add_epochs(sides.take(a[at : at + step]), sides.take(b[at : at + step]), everyone, running)
+        _add_epochs(*sides.pairs(a[at : at + step], b[at : at + step]), sides.everyone, running)
         for at in range(0, max(len(a), 1), step)
     ]
     sums = np.concatenate(blocks, axis=-2).swapaxes(-1, -2) if running else np.concatenate(blocks, axis=-1)
-    weight, difference, size, null, noise_a, noise_b, users_a, users_b, nonzero, epochs = sums
+    (
+        weight,
+        difference,
+        size,
+        null,
+        noise_a,
+        noise_b,
+        users_a,
+        users_b,
+        measured_a,
+        measured_b,
+        nonzero,
+        epochs,
+    ) = sums
 
     users = users_a + users_b
     events = np.minimum(nonzero, users - nonzero) if sample.binary else nonzero
-    difference = np.where(np.abs(difference) > ROUNDING * np.abs(size), difference, 0.0)
-    null = np.where(null > (ROUNDING * size) ** 2, null, 0.0)
+    difference = np.where(np.abs(difference) <= ROUNDING * np.abs(size), 0.0, difference)
+    null = np.where(null <= (ROUNDING * size) ** 2, 0.0, null)
+    if sample.is_ratio:
+        # The only unit with a denominator has no residual, which is no sign of precision.
+        null, noise_a = (
+            np.where(np.minimum(measured_a, measured_b) > 1, one, np.nan) for one in (null, noise_a)
+        )
     if sample.binary:
         freedom = np.full_like(weight, np.inf)
     else:
-        spare_a, spare_b = np.maximum(users_a - epochs, 1), np.maximum(users_b - epochs, 1)
+        spare_a = np.maximum(np.minimum(users_a - epochs, measured_a - 1), 1)
+        spare_b = np.maximum(np.minimum(users_b - epochs, measured_b - 1), 1)
         welch = ratio((noise_a + noise_b) ** 2, noise_a**2 / spare_a + noise_b**2 / spare_b)
         freedom = np.where(np.isnan(welch), spare_a + spare_b, welch)
-    return Contrast(
+    pairs = Contrast(
         a,
         b,
         estimate=ratio(difference, weight),
@@ -144,6 +209,15 @@ def contrast(sample: Sample, a: Ints, b: Ints, *, running: bool = False) -> Cont
         freedom=freedom,
         events=events,
         least_expected=ratio(np.minimum(users_a, users_b) * events, users),
+    )
+    if sample.repeats is None:
+        return pairs
+    design = sample.repeats.of_pairs(a, b)
+    return replace(
+        pairs,
+        null_variance=pairs.null_variance * design.factor,
+        variance=pairs.variance * design.factor,
+        freedom=joint_freedom(freedom, design.freedom),
     )
 
 
@@ -154,7 +228,7 @@ def _add_epochs(a: _Side, b: _Side, everyone: Floats, running: bool) -> Floats:
 
     shared = a.present * b.present
     users = a.divisor + b.divisor
-    information = a.users * b.users / users
+    information = _information(a, b)
     weight_squared = everyone * information
     weight = np.sqrt(weight_squared)
     difference = b.mean - a.mean
@@ -170,6 +244,8 @@ def _add_epochs(a: _Side, b: _Side, everyone: Floats, running: bool) -> Floats:
             add(weight_squared, b.noise) + add(borrowed, b.alone),
             add(shared, a.users),
             add(shared, b.users),
+            add(shared, a.measured),
+            add(shared, b.measured),
             add(shared, a.nonzero) + add(shared, b.nonzero),
             add(shared, shared),
         ]

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from allocator.stats.arrays import Floats, ratio
 from allocator.stats.plain import Interval, around, number, span
-from allocator.stats.sums import Floats, ratio
 
 _FEW_REWARDS = 30
 

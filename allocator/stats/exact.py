@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from allocator.stats.sums import Floats
+from allocator.stats.arrays import Floats
 
 # Tables as likely as the observed one must count despite rounding.
 _TIE = 1 + 1e-7

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from allocator.stats.sums import ROUNDING, Floats
+from allocator.stats.arrays import ROUNDING, Floats
 
 DRAWS = 20_000
 

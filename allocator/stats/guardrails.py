@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from allocator.stats.arrays import Bools, Floats
 from allocator.stats.effects import Contrast, against_control
 from allocator.stats.results import GuardrailStatus
-from allocator.stats.sums import Bools, Evidence, Floats, Metric, Sample
+from allocator.stats.sums import Evidence, Metric, Sample
 
 HEALTHY_EVENTS = 150
 
@@ -42,10 +43,11 @@ def guard(metric: Metric, sample: Sample, alpha: float, watched: Bools) -> Guard
     alpha /= max(int(watched.sum()), 1)
     effects = against_control(sample)
     loss = -metric.sign * effects.estimate
+    accepted = np.nan_to_num(metric.tolerance / 100 * np.abs(sample.means[..., :1]))
     radius = effects.radius(min(2 * alpha, 1.0), _SCALE)
-    harmed = (loss > radius) & watched
+    harmed = (loss - accepted > radius) & watched
     seen_enough = (effects.events >= HEALTHY_EVENTS) | (loss + radius < _gross_loss(metric, sample))
-    return Guard(metric, effects, harmed, seen_enough & ~harmed)
+    return Guard(metric, effects, harmed, seen_enough & ~harmed & ~np.isnan(loss))
 
 
 def _gross_loss(metric: Metric, sample: Sample) -> Floats:

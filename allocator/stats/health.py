@@ -6,9 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from allocator.stats.examine import examined
 from allocator.stats.guardrails import HEALTHY_EVENTS, Guard, guards
+from allocator.stats.results import Fault
 from allocator.stats.srm import ALARM, srm_p_value
 from allocator.stats.sums import Evidence
+from allocator.stats.values import cause_of
 from allocator.stats.wording import amount
 
 MIN_USERS = 100
@@ -23,13 +26,21 @@ class Harm:
 
 
 @dataclass(frozen=True)
+class Withheld:
+    fault: Fault
+    cause: str
+
+
+@dataclass(frozen=True)
 class Health:
     srm_alarm: bool
     harmed: tuple[Harm, ...]
+    withheld: tuple[Withheld, ...]
     waiting_for: tuple[str, ...]  # each completes "waiting for ..."; empty when a ramp may step
 
 
 def health(evidence: Evidence) -> Health:
+    evidence = examined(evidence)
     alarm = srm_p_value(evidence) < ALARM
     # In the zero bucket everyone is served the control, so nothing can do harm.
     watched = [] if evidence.phase == "shadow" else guards(evidence)
@@ -38,14 +49,19 @@ def health(evidence: Evidence) -> Health:
     waiting += [f"a decision on {harm.variant}, which harms {harm.metric}" for harm in harmed]
     waiting += _missing_users(evidence)
     waiting += [phrase for guard in watched for phrase in _missing_events(evidence, guard)]
-    return Health(alarm, harmed, tuple(waiting))
+    withheld = tuple(
+        Withheld(metric.withheld, cause_of(metric, evidence.values[metric.key]))
+        for metric in evidence.metrics
+        if metric.withheld
+    )
+    return Health(alarm, harmed, withheld, tuple(waiting))
 
 
 def _harms(evidence: Evidence, guard: Guard) -> Iterator[Harm]:
     metric = guard.metric
     for at in np.flatnonzero(guard.harmed):
         variant, events = evidence.variants[at + 1], int(guard.effects.events[at])
-        size = amount(abs(guard.effects.estimate[at]), metric.type == "conversion")
+        size = amount(abs(guard.effects.estimate[at]), metric.kind)
         direction = "higher" if metric.goal == "lower" else "lower"
         sentence = (
             f"{variant} harms the guardrail {metric.key}: it is {size} {direction} than in "
@@ -69,6 +85,9 @@ def _missing_users(evidence: Evidence) -> Iterator[str]:
 
 
 def _missing_events(evidence: Evidence, guard: Guard) -> Iterator[str]:
+    if guard.metric.withheld:
+        yield f"values that can be added up in the guardrail {guard.metric.key}"
+        return
     for at in np.flatnonzero(_drawn(evidence)[1:] & ~guard.healthy & ~guard.harmed):
         yield (
             f"enough data on {guard.metric.key} to have seen harm in {evidence.variants[at + 1]} "

@@ -1,38 +1,28 @@
 """The report on one phase of an experiment, or on a finished file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import special
 
-from allocator.stats.contest import holm, omnibus
 from allocator.stats.delays import open_windows
-from allocator.stats.effects import Contrast, against_control, p_values
+from allocator.stats.effects import Contrast, against_control
+from allocator.stats.examine import examined
 from allocator.stats.guardrails import Guard, guards
-from allocator.stats.intervals import mean_interval
-from allocator.stats.plain import around, number, span
-from allocator.stats.results import (
-    Counts,
-    Effect,
-    Groups,
-    Holdout,
-    MetricResult,
-    Omnibus,
-    RandomBucket,
-    Report,
-    SampleRatio,
-    Savings,
-    VariantCounts,
-    VariantResult,
-    Verdict,
-)
+from allocator.stats.metric_report import effects, metric_result
+from allocator.stats.outliers import Outlier, outlier_in
+from allocator.stats.plain import around, number
+from allocator.stats.results import Method, MetricResult, Report, SampleRatio, Savings, Verdict
 from allocator.stats.revenue import revenue_model
 from allocator.stats.shadow import soundness
 from allocator.stats.srm import ALARM, srm_p_value
-from allocator.stats.standings import chance_of_best, saved_by_bandit
-from allocator.stats.summary import summarise
-from allocator.stats.sums import Cells, Evidence, Metric, Sample, ratio
+from allocator.stats.standings import saved_by_bandit
+from allocator.stats.summary import summarise, withholding
+from allocator.stats.sums import Evidence, Metric, Sample
+from allocator.stats.values import notes_on
 from allocator.stats.verdict import decide
+from allocator.stats.wording import figure
 
 
 def report(
@@ -44,6 +34,7 @@ def report(
     notes_after: Sequence[str] = (),
 ) -> Report:
     """The caller's notes go before and after those that the statistics give."""
+    evidence = examined(evidence)
     srm = srm_p_value(evidence)
     alarm = srm < ALARM
     watched = {guard.metric.key: guard for guard in guards(evidence)}
@@ -51,10 +42,16 @@ def report(
         sound, verdict = soundness(evidence, alarm)
     else:
         sound, verdict = None, _verdict(evidence, alarm, list(watched.values()))
-    effects = {
-        m.key: watched[m.key].effects if m.guardrail else against_control(evidence.cells.sample(m))
-        for m in evidence.metrics
-    }
+    metrics, notes, savings = [], _notes(evidence, verdict), None
+    for metric in evidence.metrics:
+        sample, guard = evidence.cells.sample(metric), watched.get(metric.key)
+        pairs = guard.effects if guard else against_control(sample)
+        outlier = outlier_in(sample, evidence.amounts[metric.key]) if metric.key in evidence.amounts else None
+        result = _completed(metric_result(evidence, metric, sample, pairs), evidence, metric, guard)
+        metrics.append(_with_cap(result, outlier, evidence.alpha))
+        notes += _notes_on(evidence, metric, outlier)
+        if evidence.bandit and metric is evidence.metrics[0] and not metric.kind.is_ratio:
+            savings = _savings(evidence, sample, pairs)
     unchecked = evidence.weights is None and evidence.timing is None
     return Report(
         experiment=experiment,
@@ -67,10 +64,10 @@ def report(
         epochs=int(np.count_nonzero(evidence.cells.users.any(axis=1))),
         open_windows=open_windows(evidence.timing, evidence.metrics[0]),
         interrupted=evidence.interrupted,
-        bandit=_savings(evidence, effects[evidence.metrics[0].key]) if evidence.bandit else None,
+        bandit=savings,
         sound=sound,
-        notes=[*notes_before, *_notes(evidence, verdict), *notes_after],
-        metrics=[_metric(evidence, m, effects[m.key], watched.get(m.key)) for m in evidence.metrics],
+        notes=[*notes_before, *notes, *notes_after],
+        metrics=metrics,
     )
 
 
@@ -82,10 +79,15 @@ def _verdict(evidence: Evidence, alarm: bool, watched: list[Guard]) -> Verdict:
     ]
     harmful = {variant for variant, _ in harms}
     decision = decide(evidence, alarm, np.array([variant in harmful for variant in evidence.variants]))
+    method: Method = "sequential" if decision.sequential else "fixed_horizon"
+    # A guardrail that cannot be read may hide harm, so it too keeps a treatment from winning.
+    needed = evidence.metrics[:1] + tuple(guard.metric for guard in watched if any(decision.winners))
+    if withheld := next((metric for metric in needed if metric.withheld and not alarm), None):
+        return Verdict("invalid", winners=[], method=method, summary=withholding(evidence, withheld))
     return Verdict(
         status=decision.status,
         winners=[evidence.variants[at] for at in decision.winners],
-        method="sequential" if decision.sequential else "fixed_horizon",
+        method=method,
         summary=summarise(evidence, decision, harms),
     )
 
@@ -110,120 +112,53 @@ def _notes(evidence: Evidence, verdict: Verdict) -> list[str]:
     return notes
 
 
-def _savings(evidence: Evidence, effects: Contrast) -> Savings:
-    sample = evidence.cells.sample(evidence.metrics[0])
-    saved, error = saved_by_bandit(evidence, sample, effects)
+def _notes_on(evidence: Evidence, metric: Metric, outlier: Outlier | None) -> Iterator[str]:
+    if metric.key in evidence.values:
+        yield from notes_on(metric, evidence.values[metric.key])
+    if metric.unbalanced:
+        yield (
+            f"The variants already differed on {metric.key} before enrolment, so its variance is not "
+            "reduced. An earlier experiment with the same key or salt may have treated the same users."
+        )
+    if outlier:
+        capped = f"; beside the plain effect is that with a cap of {outlier.cap:,g}" if outlier.cap else ""
+        yield (
+            f"One unit in {evidence.variants[outlier.variant]}, with a total of {figure(outlier.total)}, "
+            f"holds {outlier.share:.0%} of the variance of {metric.key}{capped}."
+        )
+    timing = evidence.timing
+    if timing and (young := timing.users[timing.ages < metric.after].sum()):
+        yield (
+            f"{young:,.0f} of {timing.users.sum():,.0f} users enrolled too recently for {metric.key} to have "
+            "begun counting, so its means and effects are smaller than those of full windows."
+        )
+
+
+def _savings(evidence: Evidence, sample: Sample, pairs: Contrast) -> Savings:
+    saved, error = saved_by_bandit(evidence, sample, pairs)
     return Savings(number(saved), around(saved, special.ndtri(1 - evidence.alpha / 2) * error))
 
 
-def _metric(evidence: Evidence, metric: Metric, pairs: Contrast, guard: Guard | None) -> MetricResult:
-    sample = evidence.cells.sample(metric)
-    chances = chance_of_best(metric, sample, pairs, evidence.active)
-    effects = [None, *_effects(sample, pairs, evidence.alpha)]
+def _completed(result: MetricResult, evidence: Evidence, metric: Metric, guard: Guard | None) -> MetricResult:
+    """With what is known only of the whole phase."""
+    values = evidence.values.get(metric.key)
     variants = [
-        VariantResult(
-            key=key,
-            **vars(row),
-            prob_best=number(chances[at]),
-            effect=effects[at],
-            capped_effect=None,
-            guardrail=guard.status(at - 1) if guard and at and key not in evidence.removed else None,
-            removed=key in evidence.removed,
-        )
-        for at, (key, row) in enumerate(zip(evidence.variants, _rows(sample, evidence.alpha), strict=True))
+        replace(row, guardrail=guard.status(at - 1)) if guard and at and not row.removed else row
+        for at, row in enumerate(result.variants)
     ]
-    joint = omnibus(sample)
-    return MetricResult(
-        key=metric.key,
-        type=metric.type,
-        goal=metric.goal,
+    return replace(
+        result,
         guardrail=guard.status(evidence.active[1:]) if guard else None,
-        withheld=None,
-        other_currency_events=0,
-        capped_at=None,
+        other_currency_events=values.other_currency if values else 0,
         open_windows=open_windows(evidence.timing, metric),
-        omnibus=Omnibus(
-            test="chi_square" if sample.binary else "anova",
-            statistic=number(joint.statistic),
-            p_value=number(joint.p_value),
-        ),
         variants=variants,
-        groups=Groups(_holdout(evidence, metric, sample), _random(evidence, metric)),
-        model=None if sample.binary else revenue_model(evidence, metric),
+        model=revenue_model(evidence, metric) if metric.type == "value" and not metric.withheld else None,
     )
 
 
-def _rows(sample: Sample, alpha: float) -> list[Counts]:
-    pooled = sample.pooled()
-    columns = (
-        pooled.users[0],
-        pooled.nonzero[0],
-        pooled.total[0],
-        pooled.means,
-        *mean_interval(pooled, alpha),
-    )
-    return [
-        Counts(
-            users=int(users),
-            conversions=int(nonzero),
-            total=int(total) if sample.binary else number(total),
-            per=None,
-            mean=number(mean),
-            interval=span(low, high),
-        )
-        for users, nonzero, total, mean, low, high in zip(*columns, strict=True)
-    ]
-
-
-def _effects(sample: Sample, pairs: Contrast, alpha: float) -> list[Effect]:
-    p = p_values(sample, pairs)
-    relative = ratio(pairs.estimate, abs(sample.means[0]))
-    adjusted, sequential = holm(p), pairs.sequential_p_value()
-    half_width, radius = pairs.half_width(alpha), pairs.radius(alpha)
-    return [
-        Effect(
-            estimate=number(estimate),
-            relative=number(relative[at]),
-            interval=around(estimate, half_width[at]),
-            p_value=number(p[at]),
-            adjusted_p_value=number(adjusted[at]),
-            sequential_interval=around(estimate, radius[at]),
-            sequential_p_value=number(sequential[at]),
-            variance_reduction=0.0,
-        )
-        for at, estimate in enumerate(pairs.estimate)
-    ]
-
-
-def _group(evidence: Evidence, cells: Cells | None, metric: Metric) -> Sample:
-    if cells is not None:
-        return cells.sample(metric)
-    nobody = np.zeros((1, len(evidence.variants)))
-    return Sample(nobody, nobody, nobody, nobody, binary=metric.type == "conversion")
-
-
-def _as_one(sample: Sample) -> Sample:
-    return sample.map(lambda cells: cells.sum(keepdims=True))
-
-
-def _holdout(evidence: Evidence, metric: Metric, compared: Sample) -> Holdout:
-    """Its effect is the holdout less everyone compared: negative where the experiment raised the metric."""
-    held, rest = _as_one(_group(evidence, evidence.holdout, metric)), _as_one(compared)
-    effect = None
-    if evidence.holdout_comparable and held.users.any() and rest.users.any():
-        both = Sample(
-            np.hstack([rest.users, held.users]),
-            np.hstack([rest.nonzero, held.nonzero]),
-            np.hstack([rest.total, held.total]),
-            np.hstack([rest.squares, held.squares]),
-            held.binary,
-        )
-        effect = _effects(both, against_control(both), evidence.alpha)[0]
-    return Holdout(**vars(_rows(held, evidence.alpha)[0]), effect=effect)
-
-
-def _random(evidence: Evidence, metric: Metric) -> RandomBucket:
-    sample = _group(evidence, evidence.random, metric)
-    rows = zip(evidence.variants, _rows(sample, evidence.alpha), strict=True)
-    variants = [VariantCounts(key, **vars(row)) for key, row in rows] if sample.users.any() else []
-    return RandomBucket(**vars(_rows(_as_one(sample), evidence.alpha)[0]), variants=variants)
+def _with_cap(result: MetricResult, outlier: Outlier | None, alpha: float) -> MetricResult:
+    if outlier is None or outlier.capped is None:
+        return result
+    capped = [None, *effects(outlier.capped, against_control(outlier.capped), alpha)]
+    variants = [replace(row, capped_effect=one) for row, one in zip(result.variants, capped, strict=True)]
+    return replace(result, capped_at=outlier.cap, variants=variants)

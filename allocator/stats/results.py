@@ -11,6 +11,7 @@ from allocator.stats.plain import Interval, Time
 
 Phase = Literal["shadow", "live", "holdback"]
 VerdictStatus = Literal["collecting", "leading", "winner", "no_difference", "invalid"]
+Method = Literal["sequential", "fixed_horizon"]
 GuardrailStatus = Literal["collecting", "healthy", "harmed"]
 Fault = Literal["missing_values", "mixed_currencies"]
 
@@ -22,7 +23,7 @@ class Verdict:
     status: VerdictStatus
     winners: list[str]
     """The variants that no other beats. The control can be one."""
-    method: Literal["sequential", "fixed_horizon"]
+    method: Method
     summary: str
 
 
@@ -176,7 +177,7 @@ class MetricResult:
 
 @dataclass(frozen=True)
 class Savings:
-    """Conversions that a bandit gained against an even split."""
+    """What a bandit added to its primary metric's total, against an even split."""
 
     saved: float | None
     interval: Interval | None

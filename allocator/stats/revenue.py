@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from allocator.stats import families
+from allocator.stats.arrays import Floats
 from allocator.stats.families import DRAWS, Fit
 from allocator.stats.plain import number, span
 from allocator.stats.results import Candidate, Modelled, RevenueModel
-from allocator.stats.sums import Evidence, Floats, Metric
+from allocator.stats.sums import Evidence, Metric
 
 MIN_PAYERS = 10
 

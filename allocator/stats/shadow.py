@@ -6,7 +6,7 @@ from allocator.stats.contest import differ_at_any_time
 from allocator.stats.effects import against_control
 from allocator.stats.health import MIN_USERS
 from allocator.stats.results import Soundness, Verdict, VerdictStatus
-from allocator.stats.summary import MISMATCH
+from allocator.stats.summary import MISMATCH, withholding
 from allocator.stats.sums import Evidence
 from allocator.stats.verdict import within_margin
 from allocator.stats.wording import names
@@ -21,11 +21,14 @@ def soundness(evidence: Evidence, alarm: bool) -> tuple[Soundness, Verdict]:
     users = evidence.cells.users.sum(axis=0)
     enough = users.sum() >= MIN_USERS * evidence.active.sum()
     split = False if alarm else True if enough else None
-    events = False if uneven else True if enough and not silent else None
+    withheld = next((metric for metric in evidence.metrics if metric.withheld), None)
+    events = False if uneven or withheld else True if enough and not silent else None
     checks = Soundness(split, events)
 
     if alarm:
         return checks, _verdict("invalid", MISMATCH)
+    if withheld:
+        return checks, _verdict("invalid", withholding(evidence, withheld))
     if uneven:
         summary = (
             f"Do not start yet: groups that were all served {evidence.variants[0]} differ on "

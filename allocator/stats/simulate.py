@@ -8,12 +8,13 @@ from typing import Any, Literal
 import numpy as np
 
 from allocator.core.errors import Invalid
+from allocator.stats.arrays import Floats
 from allocator.stats.bandit import MIN_EPOCH_USERS, next_weights, posteriors
 from allocator.stats.contest import differ_at_any_time, differ_at_horizon, holm
 from allocator.stats.delays import EDGES
 from allocator.stats.effects import all_pairs
 from allocator.stats.plain import number
-from allocator.stats.sums import DELAY_BUCKETS, Cells, Evidence, Floats, Metric, Sample, Sums, Timing
+from allocator.stats.sums import DELAY_BUCKETS, Cells, Evidence, Metric, Sample, Sums, Timing
 
 MAX_VARIANTS = 50
 MAX_BATCHES = 200_000

@@ -5,7 +5,8 @@ import math
 import numpy as np
 from scipy import special
 
-from allocator.stats.sums import Evidence, Floats, ratio
+from allocator.stats.arrays import Floats, ratio
+from allocator.stats.sums import Evidence
 
 ALARM = 0.001
 

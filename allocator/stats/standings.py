@@ -2,19 +2,21 @@
 
 import numpy as np
 
+from allocator.stats.arrays import Bools, Floats, ratio
 from allocator.stats.best import best_of_betas, best_of_normals
 from allocator.stats.effects import Contrast
-from allocator.stats.sums import Bools, Evidence, Floats, Metric, Sample, ratio
+from allocator.stats.sums import Evidence, Metric, Sample
 
 
 def chance_of_best(metric: Metric, sample: Sample, effects: Contrast, active: Bools) -> Floats:
     """[variant]; NaN for one that is removed or cannot be compared."""
     users, chances = sample.users.sum(axis=0), np.full(len(active), np.nan)
-    if sample.binary and np.count_nonzero(sample.users.any(axis=1)) == 1:
+    if sample.binary and not sample.has_covariate and np.count_nonzero(sample.users.any(axis=1)) == 1:
         rivals = active & (users > 0)
         if rivals.sum() > 1:
+            worth = 1 / sample.repeats.of_pairs(effects.a, effects.b).factor.max() if sample.repeats else 1.0
             conversions = sample.total.sum(axis=0)[rivals]
-            good, bad = 1 + conversions, 1 + users[rivals] - conversions
+            good, bad = 1 + worth * conversions, 1 + worth * (users[rivals] - conversions)
             chances[rivals] = (
                 best_of_betas(good, bad) if metric.goal == "higher" else best_of_betas(bad, good)
             )
@@ -28,7 +30,7 @@ def chance_of_best(metric: Metric, sample: Sample, effects: Contrast, active: Bo
 
 
 def saved_by_bandit(evidence: Evidence, sample: Sample, effects: Contrast) -> tuple[float, float]:
-    """Conversions gained over an even split of the same users, and the standard error of that."""
+    """What the total gained over an even split of the same users, and the standard error of that."""
     served = sample.users > 0
     if evidence.weights is not None:
         served |= evidence.weights > 0
@@ -49,7 +51,7 @@ def _levels(sample: Sample, effects: Contrast) -> tuple[Floats, Floats]:
         control_share = ratio(users[1:], users[0] + users[1:])
     else:
         pooled = sample.pooled()
-        noise = ratio(pooled.scatter[0], users**2)
+        noise = ratio(pooled.residual_scatter[0], users**2)
         control_share = np.clip(np.nan_to_num(ratio(noise[0], noise[0] + noise[1:]), nan=0.5), 1e-6, 1 - 1e-6)
     variance = effects.safe_variance
     of_control = (variance * control_share)[variance > 0]

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from allocator.stats.sums import Evidence
+from allocator.stats.sums import Evidence, Metric
+from allocator.stats.values import cause_of
 from allocator.stats.verdict import Decision
 from allocator.stats.wording import amount, figure, names
 
@@ -35,6 +36,10 @@ def summarise(evidence: Evidence, decision: Decision, harms: Sequence[tuple[str,
     else:
         sentence = _undecided(evidence, decision)
     return f"{sentence}; {harm}." if harm else f"{sentence}."
+
+
+def withholding(evidence: Evidence, metric: Metric) -> str:
+    return f"Do not act on this report: {cause_of(metric, evidence.values[metric.key])}."
 
 
 def _action(evidence: Evidence, winner: int) -> str:
@@ -79,7 +84,8 @@ def _size(evidence: Evidence, decision: Decision, winner: int, rival: int) -> st
     base = abs(sample.means[rival])
     relative = f" ({figure(100 * abs(estimate) / base, 2)}%)" if base else ""
     direction = "above" if estimate > 0 else "below"
-    return f", {amount(abs(estimate), sample.binary)}{relative} {direction} {evidence.variants[rival]}"
+    size = amount(abs(estimate), evidence.metrics[0].kind)
+    return f", {size}{relative} {direction} {evidence.variants[rival]}"
 
 
 def _undecided(evidence: Evidence, decision: Decision) -> str:

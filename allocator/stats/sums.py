@@ -1,30 +1,20 @@
 """What every statistic is computed from: sums by epoch and variant."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
 
-from allocator.core.metric_kinds import MetricType
-from allocator.stats.results import Phase
-
-Floats = NDArray[np.float64]
-Ints = NDArray[np.intp]
-Bools = NDArray[np.bool_]
+from allocator.core.metric_kinds import KINDS, MetricKind, MetricType
+from allocator.stats.arrays import ROUNDING, Bools, Floats, Ints, ratio
+from allocator.stats.moments import Moments, scatter_along, tangents
+from allocator.stats.repeats import Repeats
+from allocator.stats.results import Fault, Phase
 
 # Delay bucket 0 is [0, 1) seconds, and bucket j is [2**(j - 1), 2**j).
 DELAY_BUCKETS = 32
-
-# Relative differences below this are left over from adding floats, and are no evidence.
-ROUNDING = 1e-12
-
-
-def ratio(top: ArrayLike, bottom: ArrayLike) -> Floats:
-    """The quotient, and NaN where the divisor is zero."""
-    quotient: Floats = np.divide(top, np.where(np.equal(bottom, 0), np.nan, bottom))
-    return quotient
 
 
 @dataclass(frozen=True)
@@ -34,6 +24,16 @@ class Metric:
     goal: Literal["higher", "lower"] = "higher"
     guardrail: bool = False
     window: float = 0.0  # seconds
+    after: float = 0.0
+    tolerance: float = 0.0  # percent of the control's mean
+    currency: str | None = None
+    # What `examined` finds in its data:
+    withheld: Fault | None = None
+    unbalanced: bool = False  # the variants differed before enrolment, so the covariate is not used
+
+    @property
+    def kind(self) -> MetricKind:
+        return KINDS[self.type]
 
     @property
     def sign(self) -> float:
@@ -49,6 +49,9 @@ class Sums:
     total: Floats
     squares: Floats
     users: Floats | None = None  # those whom it covers, if not everyone: it may have been added late
+    moments: Moments | None = None
+    repeats: Repeats | None = None
+    repeats_as_one: Repeats | None = None  # of all the variants together
 
 
 @dataclass(frozen=True)
@@ -60,32 +63,80 @@ class Sample:
     total: Floats
     squares: Floats
     binary: bool
+    moments: Moments | None = None  # for a ratio or a covariate. Their first variable is `total`
+    repeats: Repeats | None = None
 
     @classmethod
     def of_counts(cls, users: Floats, conversions: Floats) -> "Sample":
         return cls(users, conversions, conversions, conversions, binary=True)
 
+    @classmethod
+    def of_moments(cls, users: Floats, moments: Moments, binary: bool = False) -> "Sample":
+        is_plain = len(moments.sums) == 1
+        first = moments.nonzero[0], moments.sums[0], moments.products[0, 0]
+        return cls(users, *first, binary, None if is_plain else moments)
+
     def map(self, change: Callable[[Floats], Floats]) -> "Sample":
-        if self.binary:
-            return Sample.of_counts(change(self.users), change(self.total))
-        return Sample(
-            change(self.users), change(self.nonzero), change(self.total), change(self.squares), False
-        )
+        """`change` must count axes from the last, if there are moments."""
+        total = change(self.total)
+        nonzero, squares = (total, total) if self.binary else (change(self.nonzero), change(self.squares))
+        moments = self.moments and self.moments.map(change)
+        return Sample(change(self.users), nonzero, total, squares, self.binary, moments, self.repeats)
 
     def pooled(self) -> "Sample":
         """The same users, as one epoch."""
         return self.map(lambda cells: cells.sum(axis=-2, keepdims=True))
 
+    def as_one(self) -> "Sample":
+        """The same users, as one epoch and one variant."""
+        return replace(self.map(lambda cells: cells.sum(axis=(-2, -1), keepdims=True)), repeats=None)
+
+    def without_covariate(self) -> "Sample":
+        return replace(self, moments=self.moments.now() if self.moments and self.is_ratio else None)
+
+    def covariate(self) -> "Sample | None":
+        """As a metric of its own."""
+        if self.moments is None or not self.has_covariate:
+            return None
+        return Sample.of_moments(self.users, self.moments.before())
+
+    @property
+    def is_ratio(self) -> bool:
+        return self.moments is not None and self.moments.is_ratio
+
+    @property
+    def has_covariate(self) -> bool:
+        return self.moments is not None and self.moments.has_covariate
+
+    @property
+    def per(self) -> Floats:
+        """What each cell's total is divided by."""
+        return self.moments.sums[1] if self.moments and self.is_ratio else self.users
+
+    @property
+    def measured(self) -> Floats:
+        """Each cell's units that have a denominator."""
+        return self.moments.nonzero[1] if self.moments and self.is_ratio else self.users
+
     @property
     def means(self) -> Floats:
-        """[..., variant], over all epochs; NaN without users."""
-        return ratio(self.total.sum(axis=-2), self.users.sum(axis=-2))
+        """[..., variant], over all epochs; NaN without a denominator."""
+        return ratio(self.total.sum(axis=-2), self.per.sum(axis=-2))
 
     @property
     def scatter(self) -> Floats:
-        """Each cell's sum of squared deviations from its mean."""
+        """Each cell's sum of squared deviations of its totals from their mean."""
         scatter = self.squares - self.total**2 / np.maximum(self.users, 1)
         return np.where(scatter > ROUNDING * self.squares, scatter, 0.0)
+
+    @property
+    def residual_scatter(self) -> Floats:
+        """The same on the scale of the metric, which for a ratio takes the delta method."""
+        if self.moments is None or not self.is_ratio:
+            return self.scatter
+        now = self.moments.now()
+        (tangent,) = tangents(now.sums / np.maximum(self.users, 1), now.width)
+        return scatter_along(tangent.gradient, now.scatters(self.users))
 
 
 @dataclass(frozen=True)
@@ -94,13 +145,58 @@ class Cells:
     metrics: Mapping[str, Sums]
 
     def sample(self, metric: Metric) -> Sample:
+        return self._sample(metric, self.metrics[metric.key])
+
+    def as_one(self, metric: Metric) -> Sample:
+        """All the epochs and variants together, with no covariate."""
         sums = self.metrics[metric.key]
-        users = self.users if sums.users is None else sums.users
-        # Users and events are read a moment apart, so a cell can briefly hold more converters than users.
-        sample = Sample(users, np.minimum(sums.nonzero, users), sums.total, sums.squares, binary=False).map(
-            lambda cells: np.asarray(cells, dtype=np.float64)
-        )
-        return Sample.of_counts(sample.users, sample.nonzero) if metric.type == "conversion" else sample
+        return replace(self._sample(metric, sums).without_covariate().as_one(), repeats=sums.repeats_as_one)
+
+    def _sample(self, metric: Metric, sums: Sums) -> Sample:
+        users = np.asarray(self.users if sums.users is None else sums.users, dtype=np.float64)
+        # Format 1 read users and events a moment apart, so a cell can hold more converters than users.
+        nonzero = np.minimum(sums.nonzero, users)
+        if metric.withheld:
+            unknown = np.full_like(users, np.nan)
+            return Sample(users, nonzero, unknown, unknown, binary=False)
+        if metric.kind.is_binary:
+            sample = Sample.of_counts(users, nonzero)
+        else:
+            sample = Sample(
+                users, nonzero, np.asarray(sums.total, float), np.asarray(sums.squares, float), False
+            )
+        sample = replace(sample, moments=sums.moments, repeats=sums.repeats)
+        return sample.without_covariate() if metric.unbalanced else sample
+
+
+class Values(NamedTuple):
+    """The events of a metric that adds up their values."""
+
+    with_value: Floats  # [variant]
+    without_value: Floats
+    other_currency: int
+    currencies: Sequence[str]
+
+
+class Amounts(NamedTuple):
+    """Units whose total is not zero, in buckets by variant and size. Arrays are [bucket]."""
+
+    variant: Ints
+    units: Floats
+    total: Floats
+    squares: Floats
+    per: Floats
+    total_x_per: Floats
+
+
+class Segment(NamedTuple):
+    """The units that had one value of a dimension."""
+
+    value: str
+    cells: Cells
+    holdout: Cells | None = None
+    random: Cells | None = None
+    age: float = math.inf  # for a day of a live experiment, the seconds since it ended
 
 
 @dataclass(frozen=True)
@@ -145,6 +241,8 @@ class Evidence:
     interrupted: bool = False  # a pause or a step down took a treatment from enrolled users
     # By value metric, each variant's non-zero user totals: all of them, or a uniform sample.
     payers: Mapping[str, tuple[Floats, ...]] = field(default_factory=dict)
+    values: Mapping[str, Values] = field(default_factory=dict)
+    amounts: Mapping[str, Amounts] = field(default_factory=dict)  # all of them, or the largest
 
     @property
     def active(self) -> Bools:

@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from allocator.stats.arrays import Bools, Floats, ratio
 from allocator.stats.contest import differ_at_any_time, differ_at_horizon
 from allocator.stats.delays import project, unfinished_windows
 from allocator.stats.effects import Contrast, all_pairs
 from allocator.stats.results import VerdictStatus
-from allocator.stats.sums import Bools, Evidence, Floats, Sample, ratio
+from allocator.stats.sums import Evidence, Sample
 
 # The part of its projected rate that every variant must have reached.
 _ARRIVED = 0.9
@@ -94,7 +95,8 @@ def _maturity(evidence: Evidence, sequential: bool) -> tuple[bool, Floats]:
     projection = project(timing, metric)
     growth = np.nan_to_num(ratio(projection.rate, projection.counted), nan=1.0)
     arrived = bool(np.all(growth[evidence.active] * _ARRIVED <= 1))
-    return timing.age >= metric.window and arrived, growth
+    # A ratio's denominator grows as its total does.
+    return timing.age >= metric.window and arrived, steady if metric.kind.is_ratio else growth
 
 
 def _indices(chosen: Bools) -> tuple[int, ...]:

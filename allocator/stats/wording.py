@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from allocator.core.metric_kinds import MetricKind
+
 _MOST_NAMES = 4
 
 
@@ -12,8 +14,10 @@ def figure(value: float, digits: int = 3) -> str:
     return f"{value:,.{min(max(places, 0), 12)}f}"
 
 
-def amount(difference: float, binary: bool) -> str:
-    return f"{figure(100 * difference)} points" if binary else f"{figure(difference)} a user"
+def amount(difference: float, kind: MetricKind) -> str:
+    if kind.is_binary:
+        return f"{figure(100 * difference)} points"
+    return figure(difference) if kind.is_ratio else f"{figure(difference)} a user"
 
 
 def names(keys: Sequence[str]) -> str:

@@ -6,22 +6,27 @@ import pytest
 
 from allocator.stats.counts import Axis
 from tests.counting import oracle
-from tests.counting.world import NOW, experiments, load, random_facts
+from tests.counting.world import METRICS, NOW, experiments, load, random_facts
+
+SIZES = (Axis.AMOUNTS, Axis.AMOUNTS_PER)
 
 
 def by_cell(counts, merged=()):
     found = defaultdict(lambda: np.zeros(3))
-    for axis, metric, group, slot, key, *amounts in counts.rows.tolist():
-        found[axis, metric, group, slot, 0 if axis in merged else key] += amounts
+    for dimension, segments in {"": {"": counts.rows}, **counts.segments}.items():
+        for value, rows in segments.items():
+            for axis, metric, group, slot, key, *amounts in rows.tolist():
+                found[dimension, value, axis, metric, group, slot, 0 if axis in merged else key] += amounts
     return found
 
 
 def assert_equal(found, expected):
-    assert found.keys() == expected.keys()
-    for cell, (units, total, squares) in expected.items():
-        assert found[cell][0] == units, cell
+    nothing = [0, 0, 0]
+    for cell in found.keys() | expected.keys():
+        (units, *amounts), (true_units, *true_amounts) = (one.get(cell, nothing) for one in (found, expected))
+        assert units == true_units, cell
         # Values of a billion that cancel within a user leave errors of 1e-7.
-        assert found[cell][1:] == pytest.approx([total, squares], rel=1e-5, abs=1e-5), cell
+        assert np.allclose(amounts, true_amounts, rtol=1e-5, atol=1e-5), (cell, amounts, true_amounts)
 
 
 def test_of_differing_events_with_one_id_the_first_that_can_count_does(new_engine):
@@ -32,7 +37,7 @@ def test_of_differing_events_with_one_id_the_first_that_can_count_does(new_engin
         load(engine, catalog, part)
         published |= engine.sums(engine.count(NOW))
     for experiment in catalog.values():
-        found = by_cell(published[experiment.generation, 1], merged=(Axis.AMOUNTS, Axis.COHORTS))
+        found = by_cell(published[experiment.generation, 1], merged=(*SIZES, Axis.COHORTS))
         assert_equal(found, oracle.sums(experiment, answers, events))
 
 
@@ -61,9 +66,9 @@ def test_the_sums_equal_the_oracles_in_any_order_with_repeats_and_lateness(new_e
     for experiment in catalog.values():
         phase = (experiment.generation, 1)
         expected = oracle.sums(experiment, answers, events)
-        assert any(axis == Axis.TOTALS for axis, *_ in expected)
-        assert_equal(by_cell(published[phase], merged=(Axis.AMOUNTS, Axis.COHORTS)), expected)
-        assert_equal(by_cell(published[phase], merged=[Axis.AMOUNTS]), by_cell(afresh[phase], [Axis.AMOUNTS]))
+        assert any(axis == Axis.TOTALS for _, _, axis, *_ in expected)
+        assert_equal(by_cell(published[phase], merged=(*SIZES, Axis.COHORTS)), expected)
+        assert_equal(by_cell(published[phase], SIZES), by_cell(afresh[phase], SIZES))
 
     piecewise.give_up_on_events(NOW + 10_000)
     used = [event for part in parts for event in part if getattr(event, "event", "") in ("buy", "see")]
@@ -88,13 +93,14 @@ def test_the_export_has_the_oracles_units(new_engine, seed):
         totals = oracle.totals(experiment, answers, events)
         expected = {
             (answer.user, answer.time): pytest.approx(
-                [totals.get((answer, metric), [0])[0] for metric in range(3)], abs=1e-5
+                [one for metric in range(len(METRICS)) for one in totals[answer, metric]], abs=1e-5
             )
             for answer in oracle.enrolments(experiment, answers).values()
         }
         found = {}
         reader = engine.reader(experiment.generation, 1)
         while units := reader.read():
-            rows = zip(units.enrolments.to_pylist(), *(one.to_pylist() for one in units.totals), strict=True)
+            columns = [column.to_pylist() for totals in units.totals for column in totals]
+            rows = zip(units.enrolments.to_pylist(), *columns, strict=True)
             found |= {(unit["user_id"], unit["enrolled_at"]): amounts for unit, *amounts in rows}
         assert found == expected

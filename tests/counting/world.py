@@ -26,6 +26,9 @@ METRICS = [
     {"key": "bought", "event": "buy", "window": "20s"},
     {"key": "spent", "event": "buy", "type": "value", "window": "30s"},
     {"key": "seen", "event": "see", "window": "7d"},
+    {"key": "views", "event": "see", "type": "count", "after": "5s", "window": "40s", "cap": 2},
+    {"key": "rate", "event": "buy", "type": "ratio", "per": "see", "where": {"os": {"not": ["web"]}}},
+    {"key": "order", "event": "buy", "type": "mean", "currency": "USD", "where": {"value": {"lt": 1e6}}},
 ]
 
 
@@ -35,6 +38,8 @@ class Answer(NamedTuple):
     time: int
     cell: Cell
     draw: str | None = None  # its assignment id, if it is a per-request draw
+    country: str | None = None
+    propensity: float = 0.5
 
 
 class Sent(NamedTuple):
@@ -46,10 +51,13 @@ class Sent(NamedTuple):
     event_id: str | None = None
     draw: str | None = None
     only_in: str | None = None  # it had only the assignment id of this experiment's answer to `user`
+    properties: str | None = None  # as the log has them
+    currency: str | None = None
 
 
 def experiment(key, closed_at=None, opened_at=START, metrics=METRICS, **fields):
-    definition = Definition(variants=[{"key": "a"}, {"key": "b"}], metrics=metrics, **fields)
+    variants = [{"key": "a"}, {"key": "b"}]
+    definition = Definition(variants=variants, metrics=metrics, dimensions=["country"], **fields)
     created = editing.create(key, definition, START, f"{digest(key):016x}", "00" * 16).experiment
     return created.but(phases={"live": Phase(id=1, opened_at=opened_at, closed_at=closed_at)})
 
@@ -76,13 +84,14 @@ def random_facts(seed, users=25, answers=150, events=300):
         key = rng.choice(list(catalog))
         cell = Cell(rng.choice([0, 0, 0, 1, 2, 3]), rng.randrange(2), rng.randint(1, 3))
         time = max(time, catalog[key].phases["live"].opened_at + number)
-        answered.append(Answer(key, rng.choice(names), time, cell, f"r{number}" if key == "draws" else None))
+        draw, country = f"r{number}" if key == "draws" else None, rng.choice(["KR", "US", None])
+        answered.append(Answer(key, rng.choice(names), time, cell, draw, country, rng.choice([0.5, 0.25])))
     draws = [answer for answer in answered if answer.draw]
     sent = []
     for number in range(events):
         value = rng.choice([None, 0, 0.1, 0.2, -0.3, 5, -5, 1e9, -1e9, round(rng.lognormvariate(2, 1), 2)])
         event = Sent(
-            rng.choice(["buy", "buy", "see", "other"]), rng.randrange(START - 9_000, START + 2 * SPAN), value
+            rng.choice(["buy", "buy", "see", "other"]), rng.randrange(START - 30_000, START + 2 * SPAN), value
         )
         user, other = rng.sample(names, 2)
         ids = rng.choice(
@@ -96,6 +105,10 @@ def random_facts(seed, users=25, answers=150, events=300):
                 {"draw": rng.choice(draws).draw},
                 {"draw": rng.choice(draws).draw, "user": user},
             ]
+        )
+        event = event._replace(
+            properties=rng.choice([None, '{"os":["ios"]}', '{"os":["ios","web"]}']),
+            currency=rng.choice([None, "USD", "USD", "JPY"]),
         )
         sent.append(event._replace(event_id=rng.choice([None, f"e{number}"]), **ids))
     return answered, sent
@@ -135,13 +148,13 @@ def _answers(catalog, answers):
         periods = one.periods("live")
         book, cell = periods.book(periods.number(answer.time)), answer.cell
         entry = Entry(
-            one.key, one.generation, "live", "ab"[cell.slot], "split", True, 0.5, cell.epoch, None, book,
-            cell.pack(),
+            one.key, one.generation, "live", "ab"[cell.slot], "split", True, answer.propensity, cell.epoch,
+            None, book, cell.pack(),
         )  # fmt: skip
         tickets = {0: answer.draw} if answer.draw else {}
-        frames.append(
-            Frame(answer.time, serial, [msgspec.msgpack.encode(entry)], [answer.user.encode()], tickets, True)
-        )
+        attributes = [msgspec.json.encode({"country": answer.country})] if answer.country else []
+        records, users = [msgspec.msgpack.encode(entry)], [answer.user.encode()]
+        frames.append(Frame(answer.time, serial, records, users, tickets, True, attributes))
     return Answers.of("0", [msgspec.msgpack.encode(frame) for frame in frames])
 
 
@@ -158,4 +171,6 @@ def _event(catalog, sent):
         event_digest=digest(sent.event_id),
         draw_digest=digest(sent.draw),
         generation=catalog[sent.only_in].generation if sent.only_in else None,
+        properties=sent.properties,
+        currency=sent.currency,
     )

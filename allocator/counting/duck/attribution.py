@@ -10,7 +10,7 @@ _CHOSEN_ROWS = "SELECT (SELECT count(*) FROM chosen_answers) + (SELECT count(*) 
 
 
 def gather(connection: Connection, choice: Literal["phases", "touched"], with_ids: bool = False) -> None:
-    run(connection, f"duckdb/choose_{choice}", "rules/gather", with_ids=with_ids)
+    run(connection, f"duckdb/choose_{choice}", "rules/filters", "rules/gather", with_ids=with_ids)
 
 
 def ranges_of_units(connection: Connection, rows_at_once: int) -> Iterator[None]:

@@ -18,7 +18,7 @@ from allocator.counting.by_phase import counts_by_phase
 from allocator.counting.duck.attribution import gather, ranges_of_units
 from allocator.counting.duck.errors import as_engine_errors
 from allocator.counting.duck.reader import DuckReader
-from allocator.counting.duck.statements import connect, lending, number, run
+from allocator.counting.duck.statements import connect, lending, number, query, run
 from allocator.counting.engine import Portion
 from allocator.counting.sources import all_sources, as_incoming
 from allocator.counting.units import MEMORY_PER_ROW
@@ -57,7 +57,7 @@ class DuckEngine:
         try:
             if not number(self._connection.execute("SELECT count(*) FROM duckdb_tables()")):
                 with self._transaction():
-                    run(self._connection, "rules/schema", "rules/macros", "duckdb/schema")
+                    run(self._connection, "rules/schema", "rules/macros", "duckdb/schema", "duckdb/macros")
             self._read_progress()
         except BaseException:
             self.close()
@@ -141,11 +141,9 @@ class DuckEngine:
         ).to_arrow_table()
         is_wanted = [(one["generation"], one["phase_id"]) in phases for one in defined.to_pylist()]
         wanted = defined.filter(pa.array(is_wanted, pa.bool_()))
-        found = self._connection.sql(
-            "FROM sums WHERE phase IN (SELECT unnest(?::UBIGINT[])) ORDER BY phase",
-            params=[wanted["phase"].to_pylist()],
-        )
-        return counts_by_phase(wanted, found.to_arrow_table())
+        with lending(self._connection, wanted):
+            found = query(run(self._connection, "duckdb/choose_published"), "rules/fold")
+        return counts_by_phase(wanted, found)
 
     @as_engine_errors()
     def reader(self, generation: str, phase: int) -> DuckReader:
@@ -174,6 +172,8 @@ class DuckEngine:
             self._add_up("phases")
         if others and new_rows:
             self._add_up("touched")
+        if number(connection.execute("SELECT count(*) FROM user_changes")):
+            run(connection, "rules/keep_users", "rules/user_cells", "duckdb/keep_users")
         in_doubt = number(run(connection, "duckdb/parts", "rules/merge", "duckdb/keep_sums"))
         names = "SELECT DISTINCT generation, phase_id FROM current_metrics WHERE phase IN (FROM changed)"
         changed.update(connection.execute(names).fetchall())
@@ -182,12 +182,15 @@ class DuckEngine:
     def _add_up(self, choice: Literal["phases", "touched"]) -> None:
         connection = run(self._connection, upto=self.loaded)
         gather(connection, choice)
+        adding = ["rules/totals", "rules/segments", "rules/cells", "rules/sums"]
+        if number(connection.execute("SELECT count(*) FROM chosen_answers WHERE weight IS NOT NULL")):
+            adding += ["rules/user_totals", "rules/add_users"]
         for _ in ranges_of_units(connection, self.rows_at_once):
-            run(connection, "rules/totals", "rules/cells", "rules/sums", upto=self.loaded, sign=1)
+            run(connection, *adding, upto=self.loaded, sign=1)
             if self.unmatched_events:
                 self.tallies["matched"] += number(run(connection, "rules/matched"))
             if choice == "touched":
-                run(connection, "rules/totals", "rules/sums", upto=self.counted, sign=-1)
+                run(connection, *adding, upto=self.counted, sign=-1)
 
     def _rows_after(self, batch: int) -> int:
         batches = "SELECT batch FROM first_answers UNION ALL SELECT batch FROM distinct_events"

@@ -12,7 +12,7 @@ from allocator.counting.duck.attribution import gather, ranges_of_units
 from allocator.counting.duck.errors import as_engine_errors
 from allocator.counting.duck.statements import Connection, number, run
 from allocator.counting.sources import source
-from allocator.counting.units import KEPT_FROM, Units, totals_by_metric
+from allocator.counting.units import KEPT_FROM, Totals, Units, totals_by_metric
 
 
 class DuckReader:
@@ -48,7 +48,7 @@ class DuckReader:
         run(connection, since=self.since)
         yield from ranges_of_units(connection, rows_at_once)
 
-    def _totals(self, enrolments: pa.Table) -> list[pa.Array]:
+    def _totals(self, enrolments: pa.Table) -> list[Totals]:
         run(self._connection, "rules/totals")
         return totals_by_metric(enrolments, self._query)
 

@@ -28,6 +28,10 @@ def run(connection: Connection, *names: str, **variables: int | bool) -> Connect
     return connection
 
 
+def query(connection: Connection, name: str) -> pa.Table:
+    return connection.sql(source(name)).to_arrow_table()
+
+
 def number(result: Connection) -> int:
     ((value,),) = result.fetchall()
     return int(value or 0)

@@ -152,12 +152,16 @@ class SparkEngine:
         phases = work.run("rules/sizes", "rules/redefine", "spark/choose_changed", everything=has_carried)
         if not len(phases):
             return {}
-        work.run("rules/gather", "spark/facts", "rules/matches", lowest=LOWEST_UNIT, highest=HIGHEST_UNIT)
-        work.run("rules/totals", "rules/cells", "rules/sums", "spark/parts", "rules/merge", sign=1)
+        work.run("rules/filters", "rules/gather", "spark/facts", lowest=LOWEST_UNIT, highest=HIGHEST_UNIT)
+        work.run("rules/matches", "rules/totals", "rules/segments", "rules/cells", "rules/sums", sign=1)
+        if any(phases["users_repeat"].to_pylist()):
+            work.run("rules/user_totals", "rules/add_users", "rules/keep_users", "rules/user_cells")
+            work.run("spark/add_user_cells")
+        work.run("spark/parts", "rules/merge")
         if has_carried:
             work.run("spark/sums", "rules/remainder", "spark/parts", "rules/merge")
             work.keep("remainder")
         if work.rows["unmatched"]:
             work.run("rules/matched")
             work.keep("unmatched")
-        return counts_by_phase(phases, work.query("FROM merged").sort_by("phase"))
+        return counts_by_phase(phases, work.run("spark/choose_published", "rules/fold"))

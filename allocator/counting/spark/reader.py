@@ -8,7 +8,7 @@ from allocator.core.cells import PhaseId
 from allocator.counting.spark.intake import upload
 from allocator.counting.spark.session import Session
 from allocator.counting.spark.workspace import Workspace
-from allocator.counting.units import KEPT_FROM, Units, totals_by_metric, unit_ranges
+from allocator.counting.units import KEPT_FROM, Totals, Units, totals_by_metric, unit_ranges
 
 
 class SparkReader:
@@ -32,12 +32,12 @@ class SparkReader:
     def _each_range(self, session: Session, rows_at_once: int, phase: PhaseId) -> Iterator[None]:
         work, (generation, phase_id) = self._work, phase
         work.put("incoming", upload(session, pa.table({"generation": [generation], "phase_id": [phase_id]})))
-        work.run("spark/choose_phase", "rules/gather")
+        work.run("spark/choose_phase", "rules/filters", "rules/gather")
         self.since = work.query(KEPT_FROM)["kept_from"][0].as_py() or 0
         for lowest, highest in unit_ranges(work.rows["chosen_answers"], rows_at_once):
             work.run("spark/facts", lowest=lowest, highest=highest, since=self.since)
             yield
 
-    def _totals(self, enrolments: pa.Table) -> list[pa.Array]:
+    def _totals(self, enrolments: pa.Table) -> list[Totals]:
         self._work.run("rules/matches", "rules/totals")
         return totals_by_metric(enrolments, self._work.query)

@@ -15,7 +15,7 @@ from allocator.service.node import Node
 from allocator.stats.plain import Time
 from allocator.store.redis.notes import Notes, read_notes
 
-Alarm = Literal["sample_ratio", "guardrail", "updater_failing"]
+Alarm = Literal["sample_ratio", "guardrail", "updater_failing", "mixed_currencies", "missing_values"]
 ALARMS: tuple[Alarm, ...] = get_args(Alarm)
 
 
@@ -45,7 +45,7 @@ class Allocation:
     weights: dict[str, float]
     """Each variant's share of new users, out of 1."""
     posteriors: dict[str, Posterior]
-    """A bandit's Beta posteriors, by variant."""
+    """A bandit's Beta posteriors, by variant, if its primary metric is a conversion."""
     weights_pending: bool
     """A first edit of the weights is waiting for earlier answers to reach the ledger."""
     stepped_down: bool
@@ -107,10 +107,13 @@ def raised_alarms(notes: Notes) -> list[Alarm]:
     return [alarm for alarm in ALARMS if alarm in notes.alarms]
 
 
-def updater_problems(notes: Mapping[str, Notes]) -> list[str]:
-    """A sentence for each experiment whose update is failing."""
-    return [
+def noted_problems(notes: Mapping[str, Notes]) -> list[str]:
+    """A sentence for each experiment whose update is failing, and for each metric that is withheld."""
+    failing = [
         f"The updater is failing on {key}: {some.failure}." for key, some in notes.items() if some.failure
+    ]
+    return failing + [
+        f"{key} withholds a metric: {cause}." for key, some in notes.items() for cause in some.withheld
     ]
 
 
@@ -130,9 +133,12 @@ def document(experiment: Experiment, notes: Notes) -> ExperimentDocument:
 def _allocation(experiment: Experiment, notes: Notes) -> Allocation:
     definition, epoch, shipment = experiment.definition, experiment.epoch, experiment.shipment
     weights = {slot.key: epoch.weight(at) for at, slot in enumerate(experiment.slots) if not slot.removed_by}
+    learns_a_rate = definition.strategy == "bandit" and all(
+        one.kind.is_binary for one in definition.metrics[:1]
+    )
     posteriors = {
         key: Posterior(*experiment.posteriors.get(key, definition.bandit.prior))
-        for key in (weights if definition.strategy == "bandit" else ())
+        for key in (weights if learns_a_rate else ())
     }
     return Allocation(
         epoch=epoch.number,

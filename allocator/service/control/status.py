@@ -13,7 +13,7 @@ from allocator.core.fields import seconds
 from allocator.core.ids import quoted
 from allocator.core.stored import PartlyRead
 from allocator.service import clock
-from allocator.service.control.documents import Alarm, open_phase_notes, raised_alarms, updater_problems
+from allocator.service.control.documents import Alarm, noted_problems, open_phase_notes, raised_alarms
 from allocator.service.ledger.backfill import being_refilled
 from allocator.service.node import ALIVE_SECONDS, Node
 from allocator.stats.plain import Time
@@ -164,7 +164,7 @@ async def _with_backlogs_and_alarms(node: Node, found: Status) -> Status:
     problems += _uncounted(node.snapshot.experiments(), progress)
     newer = [one for one in node.snapshot.experiments() if isinstance(one, PartlyRead)]
     problems += [f"{one.problem}: upgrade allocator." for one in newer]
-    problems += updater_problems(notes)
+    problems += noted_problems(notes)
     return replace(
         found,
         problems=problems,

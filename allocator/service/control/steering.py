@@ -6,7 +6,9 @@ import numpy as np
 
 from allocator.core import editing, lifecycle
 from allocator.core.experiment import Change, Experiment
-from allocator.stats.bandit import MIN_EPOCH_USERS, next_weights, posteriors
+from allocator.stats.arrays import Floats
+from allocator.stats.bandit import MIN_EPOCH_USERS, next_weights, posteriors, weights_from_effects
+from allocator.stats.examine import examined
 from allocator.stats.health import Health
 from allocator.stats.sums import Evidence
 
@@ -75,28 +77,40 @@ def close_plan(experiment: Experiment, evidence: Evidence, now: int) -> Change |
 
 
 def update_bandit(experiment: Experiment, evidence: Evidence, now: int) -> Change | None:
-    definition, epoch = experiment.definition, experiment.epoch
-    settings = definition.bandit
-    alpha, beta = posteriors(evidence, (settings.prior[0], settings.prior[1]))
-    rounded = zip(np.round(alpha, 6).tolist(), np.round(beta, 6).tolist(), strict=True)
-    updated = experiment.but(posteriors=dict(zip(evidence.variants, rounded, strict=True)))
+    evidence, epoch, updated = examined(evidence), experiment.epoch, experiment
+    reward = evidence.metrics[0]
+    if reward.kind.is_binary:
+        alpha, beta = (np.round(one, 6).tolist() for one in _posteriors(experiment, evidence))
+        updated = experiment.but(
+            posteriors=dict(zip(evidence.variants, zip(alpha, beta, strict=True), strict=True))
+        )
 
-    users, drawn = evidence.cells.users, epoch.drawn
-    # Before the first conversion there is nothing to learn, and a new epoch would only cause delay.
-    ripe = (
-        users[-1].sum() >= MIN_EPOCH_USERS and evidence.cells.metrics[evidence.metrics[0].key].nonzero.any()
-    )
+    drawn = epoch.drawn
+    # Before the first reward there is nothing to learn, and a new epoch would only cause delay.
+    has_rewards = not reward.withheld and evidence.cells.metrics[reward.key].nonzero.any()
+    ripe = evidence.cells.users[-1].sum() >= MIN_EPOCH_USERS and has_rewards
     if ripe and experiment.state == "running" and not experiment.weights_pending:
         weights = np.zeros(len(experiment.slots))
-        weights[drawn] = next_weights(
-            alpha[drawn],
-            beta[drawn],
-            users.sum(axis=0)[drawn],
-            floor=definition.floor,
-            min_users=settings.min_users,
-            goal=definition.metrics[0].goal,
-        )
+        weights[drawn] = _next_weights(experiment, evidence)
         if any(abs(weights[slot] - epoch.weight(slot)) > _WEIGHT_CHANGE for slot in drawn):
             opened = epoch.but(number=epoch.number + 1, opened_at=now, weights=weights.tolist())
             return Change(updated.but(epoch=opened))
     return None if updated.posteriors == experiment.posteriors else Change(updated)
+
+
+def _posteriors(experiment: Experiment, evidence: Evidence) -> tuple[Floats, Floats]:
+    prior = experiment.definition.bandit.prior
+    return posteriors(evidence, (prior[0], prior[1]))
+
+
+def _next_weights(experiment: Experiment, evidence: Evidence) -> Floats:
+    """Of the variants that are drawn."""
+    definition, drawn, reward = experiment.definition, experiment.epoch.drawn, evidence.metrics[0]
+    floor, min_users = definition.floor, definition.bandit.min_users
+    if not reward.kind.is_binary:
+        return weights_from_effects(evidence, drawn, floor=floor, min_users=min_users)
+    alpha, beta = _posteriors(experiment, evidence)
+    users = evidence.cells.users.sum(axis=0)
+    return next_weights(
+        alpha[drawn], beta[drawn], users[drawn], floor=floor, min_users=min_users, goal=reward.goal
+    )

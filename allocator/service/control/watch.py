@@ -18,10 +18,11 @@ from allocator.service.control import steering
 from allocator.service.control.admin import Admin
 from allocator.service.control.trouble import Trouble, UpdateFailed, failing_as
 from allocator.service.node import Node
-from allocator.service.results.evidence import evidence_of
+from allocator.service.results.evidence import evidence_of, layout_of
 from allocator.service.results.weights import WeightHistory, present_weights
+from allocator.stats.arrays import Floats
 from allocator.stats.health import Health, health
-from allocator.stats.sums import Evidence, Floats
+from allocator.stats.sums import Evidence
 from allocator.store.redis.catalog import Stored
 from allocator.store.redis.notes import Notes, write_notes
 from allocator.store.redis.sums import Progress
@@ -113,8 +114,9 @@ class Watch:
                 self._settling.worked()
             # Guardrails need no weights, and so do not wait for any that cannot be read.
             weights, weights_failure = await self._read_weights(experiment, name)
+            layout = layout_of(experiment, name, counts, sums.kept_since)
             evidence = await self._compute(
-                lambda: evidence_of(experiment, name, counts, weights, sums.kept_since, progress.as_of)
+                lambda: evidence_of(experiment, name, layout, weights, progress.as_of)
             )
             found = await self._compute(lambda: health(evidence))
             self._note(experiment, found)
@@ -181,7 +183,9 @@ class Watch:
 
     def _note(self, experiment: Experiment, found: Health) -> None:
         alarms = ["sample_ratio"] * found.srm_alarm + ["guardrail"] * bool(found.harmed)
-        self._notes = Notes(steering.waiting_for(experiment, found), alarms, looked_at=True)
+        alarms += [one.fault for one in found.withheld]
+        causes = [one.cause for one in found.withheld]
+        self._notes = Notes(steering.waiting_for(experiment, found), alarms, looked_at=True, withheld=causes)
 
     async def _write_notes(self) -> None:
         failure = self._looking.told or self._settling.told

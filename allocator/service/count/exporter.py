@@ -13,6 +13,7 @@ from allocator.counting.units import Units
 from allocator.service import clock
 from allocator.service.count.counter import Counter
 from allocator.service.node import Node, alongside
+from allocator.service.results.export_columns import source_of
 from allocator.store.archive.tables import packed
 from allocator.store.redis.exports import Exports, Order, Piece
 
@@ -85,7 +86,10 @@ class Exporter:
 
 
 def _joined(units: Units) -> pa.Table:
-    table = units.enrolments.select(["user_id", "slot", "reason", "epoch", "propensity", "enrolled_at"])
+    table = units.enrolments.select(
+        ["user_id", "slot", "reason", "epoch", "propensity", "enrolled_at", "attributes"]
+    )
     for metric, totals in enumerate(units.totals):
-        table = table.append_column(str(metric), totals)
+        for name, column in totals._asdict().items():
+            table = table.append_column(source_of(metric, name), column)
     return table

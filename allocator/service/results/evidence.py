@@ -1,32 +1,16 @@
 """From a phase's stored sums to the evidence that the statistics take."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
-from numpy.typing import NDArray
 
 from allocator.core.cells import Group
+from allocator.core.columns import DAY
 from allocator.core.experiment import CONTROL, Experiment, PhaseName
-from allocator.stats.counts import Axis, Counts, grid, of_groups
-from allocator.stats.sums import DELAY_BUCKETS, Cells, Evidence, Floats, Horizon, Metric, Sums, Timing
-
-
-class _SumsOnDemand(Mapping[str, Sums]):
-    """Laid out when asked for, and not kept: with many epochs and variants, each metric's are megabytes."""
-
-    def __init__(self, metrics: Sequence[str], lay_out: Callable[[int], Sums]) -> None:
-        self._positions = {key: position for position, key in enumerate(metrics)}
-        self._lay_out = lay_out
-
-    def __getitem__(self, key: str) -> Sums:
-        return self._lay_out(self._positions[key])
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._positions)
-
-    def __len__(self) -> int:
-        return len(self._positions)
+from allocator.stats.arrays import Floats
+from allocator.stats.counts import Axis, Counts, grid
+from allocator.stats.layout import Layout
+from allocator.stats.sums import DELAY_BUCKETS, Evidence, Horizon, Metric, Segment, Timing
 
 
 def compared_slots(experiment: Experiment, phase: PhaseName) -> list[int]:
@@ -35,51 +19,66 @@ def compared_slots(experiment: Experiment, phase: PhaseName) -> list[int]:
     return list(range(len(experiment.shadow_weights if phase == "shadow" else experiment.slots)))
 
 
+def layout_of(experiment: Experiment, name: PhaseName, counts: Counts, kept_since: int) -> Layout:
+    """`kept_since` is the time from which the log has events."""
+    defined = experiment.definition.metrics
+    metrics = [
+        Metric(
+            key=one.key,
+            type=one.type,
+            goal=one.goal,
+            guardrail=one.guardrail,
+            window=one.window_ms / 1000,
+            after=one.after_ms / 1000,
+            tolerance=one.tolerance,
+            currency=one.currency,
+        )
+        for one in defined
+    ]
+    late = [
+        position
+        for position, metric in enumerate(defined if name in experiment.phases else ())
+        if position >= counts.metrics or experiment.covered_from(name, metric, kept_since)
+    ]
+    last_epoch = experiment.epoch.number if name == "live" else 1
+    return Layout(counts, metrics, compared_slots(experiment, name), range(1, last_epoch + 1), late)
+
+
+def segments_of(experiment: Experiment, name: PhaseName, layout: Layout, by: str, now: int) -> list[Segment]:
+    segments = layout.segments(by)
+    if by != DAY or not segments:
+        return segments
+    until = datetime.fromtimestamp((experiment.phases[name].closed_at or now) / 1000, UTC)
+
+    def age(day: str) -> float:
+        ended = datetime.fromisoformat(day).replace(tzinfo=UTC) + timedelta(days=1)
+        return (until - ended).total_seconds()
+
+    return [segment._replace(age=age(segment.value)) for segment in segments]
+
+
 def evidence_of(
-    experiment: Experiment, name: PhaseName, counts: Counts, weights: Floats, kept_since: int, now: int
+    experiment: Experiment, name: PhaseName, layout: Layout, weights: Floats, now: int
 ) -> Evidence:
-    """`now` is the time that the sums are of, and `kept_since` that from which the log has events."""
-    definition, phase, slots = (
-        experiment.definition,
-        experiment.phases.get(name),
-        compared_slots(experiment, name),
-    )
+    """`now` is the time that the sums are of."""
+    definition, phase = experiment.definition, experiment.phases.get(name)
+    counts, slots = layout.counts, list(layout.slots)
     live = name == "live"
     if phase and phase.closed_at:
         now = phase.closed_at  # no window grew after that
 
-    keys = [metric.key for metric in definition.metrics]
-
-    def cells(*groups: Group, pooled: bool = False) -> Cells:
-        def table(rows: NDArray[Any], column: str = "units") -> Floats:
-            whole = grid(rows, column, len(weights) + 1, len(experiment.slots))
-            by_epoch = whole[1:].take(slots, axis=1)  # epochs are numbered from 1
-            return by_epoch.sum(axis=0, keepdims=True) if pooled else by_epoch
-
-        def sums(position: int) -> Sums:
-            totals, covered = of_groups(counts.on(Axis.TOTALS, position), groups), None
-            if phase and (
-                position >= counts.metrics or experiment.covered_from(name, keys[position], kept_since)
-            ):
-                covered = table(of_groups(counts.on(Axis.USERS, position), groups))
-            return Sums(table(totals), table(totals, "total"), table(totals, "squares"), covered)
-
-        return Cells(table(of_groups(counts.on(Axis.USERS), groups)), _SumsOnDemand(keys, sums))
-
     delays = {
-        key: grid(counts.on(Axis.DELAYS, position), "units", DELAY_BUCKETS, len(experiment.slots)).T[slots]
-        for position, key in enumerate(keys)
+        metric.key: grid(counts.on(Axis.DELAYS, at), "units", DELAY_BUCKETS, len(experiment.slots)).T[slots]
+        for at, metric in enumerate(layout.metrics)
     }
-    compared = cells(Group.COMPARED, Group.BEYOND_PLAN)
+    compared = layout.compared()
     horizon = None
     if live and (experiment.plan_met_at or plan_met(experiment, compared.users, weights)):
-        horizon = Horizon(cells(Group.COMPARED), (now - (experiment.plan_met_at or now)) / 1000)
+        horizon = Horizon(layout.cells([Group.COMPARED]), (now - (experiment.plan_met_at or now)) / 1000)
     times, cohorts = counts.cohorts(len(experiment.slots))
     return Evidence(
         variants=tuple(experiment.slots[slot].key for slot in slots),
-        metrics=tuple(
-            Metric(m.key, m.type, m.goal, m.guardrail, m.window_ms / 1000) for m in definition.metrics
-        ),
+        metrics=tuple(layout.metrics),
         cells=compared,
         weights=weights[:, slots],
         withdrawn=tuple(
@@ -103,10 +102,11 @@ def evidence_of(
         removed=frozenset(
             slot.key for slot in experiment.slots if live and slot.key not in definition.shares
         ),
-        holdout=cells(Group.HOLDOUT, pooled=True) if definition.holdout else None,
+        holdout=layout.apart(Group.HOLDOUT) if definition.holdout else None,
         holdout_comparable=live and not experiment.partial,
-        random=cells(Group.RANDOM, pooled=True) if definition.random_bucket else None,
+        random=layout.apart(Group.RANDOM) if definition.random_bucket else None,
         interrupted=bool(phase and phase.interrupted),
+        values=layout.values(),
     )
 
 

@@ -14,8 +14,12 @@ from allocator.core.errors import Unavailable
 from allocator.core.experiment import Experiment, PhaseName
 from allocator.service import clock
 from allocator.service.node import Node
+from allocator.service.results.evidence import layout_of
+from allocator.service.results.export_columns import total_columns
 from allocator.service.results.freshness import wait_for_answers
 from allocator.service.results.reports import check_phase
+from allocator.stats.values import fault_in
+from allocator.store.archive.attributes import by_dimension
 from allocator.store.archive.tables import TIME, unpacked
 from allocator.store.redis.exports import Exports, Order, Piece
 
@@ -26,7 +30,10 @@ _POLL_SECONDS = 0.02
 class Export:
     def __init__(self, node: Node, experiment: Experiment, phase: PhaseName) -> None:
         check_phase(experiment, phase)
-        self.columns = [*EXPORT_COLUMNS, *(metric.key for metric in experiment.definition.metrics)]
+        definition = experiment.definition
+        self._totals = total_columns(definition.metrics)
+        self._withheld: set[str] = set()
+        self.columns = [*EXPORT_COLUMNS, *(column.name for column in self._totals), *definition.dimensions]
         self.since: int | None = None  # units enrolled before then had expired in format 1
         self._node, self._experiment, self._phase = node, experiment, phase
         self._exports = Exports(node.client)
@@ -45,6 +52,7 @@ class Export:
         try:
             self._begun = order, await self._piece(order, 0)
             await self._check_counted(last)
+            self._withheld = await self._withheld_metrics(phase.id)
         except BaseException:
             await self._close(order)
             raise
@@ -72,6 +80,12 @@ class Export:
         if not await clock.wait_until(has_told, _PATIENCE_SECONDS):
             raise Unavailable("The log is being counted: retry, or see `allocator status`.", "not_counted")
 
+    async def _withheld_metrics(self, phase: int) -> set[str]:
+        counts = await self._node.sums.read((self._experiment.generation, phase))
+        layout = layout_of(self._experiment, self._phase, counts, kept_since=0)
+        values = layout.values()
+        return {one.key for one in layout.metrics if one.key in values and fault_in(one, values[one.key])}
+
     async def _piece(self, order: Order, number: int) -> Piece:
         heard_at = time.monotonic()
         while time.monotonic() - heard_at < _PATIENCE_SECONDS:
@@ -96,8 +110,6 @@ class Export:
         units = units.filter(pc.less(units["slot"], len(experiment.slots)))  # one may have been added since
         variants = pa.array([slot.key for slot in experiment.slots]).take(units["slot"])
         described = [units["user_id"], variants, units["reason"], units["epoch"], units["propensity"]]
-        totals = [
-            units[str(position)] if metric.type == "value" else units[str(position)].cast(pa.int8())
-            for position, metric in enumerate(experiment.definition.metrics)
-        ]
-        return pa.table([*described, units["enrolled_at"].cast(TIME), *totals], self.columns)
+        totals = [column.of(units, self._withheld) for column in self._totals]
+        dimensions = by_dimension(units["attributes"], experiment.definition.dimensions)
+        return pa.table([*described, units["enrolled_at"].cast(TIME), *totals, *dimensions], self.columns)

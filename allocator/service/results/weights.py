@@ -7,7 +7,7 @@ import numpy as np
 
 from allocator.core.experiment import Epoch, Experiment, PhaseName
 from allocator.service.results.evidence import compared_slots
-from allocator.stats.sums import Floats
+from allocator.stats.arrays import Floats
 from allocator.store.redis.catalog import Catalog, EpochWeights
 
 # Redis runs one script at a time, so each is kept to about a millisecond: claims wait behind it.

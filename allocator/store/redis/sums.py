@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -11,7 +12,7 @@ from allocator.core.errors import Unavailable
 from allocator.core.experiment import Experiment, PhaseName
 from allocator.stats.counts import Counts
 from allocator.store.batches import Kind
-from allocator.store.redis import keys
+from allocator.store.redis import keys, packed_sums
 from allocator.store.redis.client import Client
 from allocator.store.redis.scripts import Script
 from allocator.store.redis.stream import Volume
@@ -87,6 +88,45 @@ class Publisher(NamedTuple):
     batch: int
 
 
+class _Replaced(Exception):
+    """Newer sums came meanwhile."""
+
+
+class _Reading:
+    """Of one version of a phase's sums. It fetches only the pieces that it needs."""
+
+    def __init__(self, client: Client, phase: PhaseId) -> None:
+        self._client, self._key = client, keys.sums(*phase)
+        self._version = b""
+        self._pieces: dict[int, bytes] = {}
+
+    async def counts(self, by: str | None) -> Counts:
+        found = await self._client.run(_READ, self._key, 1)
+        if not found:
+            return Counts(0, packed_sums.unpack_rows(b""))
+        self._version = found[0].split()[0]
+        self._pieces[0] = self._checked(found)
+        contents = packed_sums.contents_of(self._pieces[0])
+        rows = packed_sums.unpack_rows(await self._bytes(contents.everyone))
+        if by is None or by not in contents.dimensions:
+            return Counts(contents.metrics, rows)
+        segments = packed_sums.unpack_segments(await self._bytes(contents.dimensions[by]))
+        return Counts(contents.metrics, rows, {by: segments})
+
+    async def _bytes(self, span: range) -> bytes:
+        first, offset = divmod(span.start, _PIECE_BYTES)
+        wanted = range(first, -(-span.stop // _PIECE_BYTES))
+        for index in wanted:
+            if index not in self._pieces:
+                self._pieces[index] = self._checked(await self._client.run(_READ, self._key, index + 1))
+        return b"".join(self._pieces[index] for index in wanted)[offset : offset + len(span)]
+
+    def _checked(self, found: list[bytes] | None) -> bytes:
+        if not found or not found[1] or not found[1].startswith(self._version):
+            raise _Replaced
+        return found[1].removeprefix(self._version)
+
+
 class Sums:
     def __init__(self, client: Client) -> None:
         self._client = client
@@ -115,7 +155,7 @@ class Sums:
         return LogEnd(*end) if end else None
 
     async def publish(self, by: Publisher, phase: PhaseId, counts: Counts) -> None:
-        data, version = counts.pack(), secrets.token_hex(4)
+        data, version = packed_sums.pack(counts), secrets.token_hex(4)
         starts = range(0, len(data), _PIECE_BYTES)
         for index, start in enumerate(starts, 1):
             piece = data[start : start + _PIECE_BYTES]
@@ -124,10 +164,11 @@ class Sums:
     async def advance(self, by: Publisher, progress: Progress, tallies: Mapping[str, int]) -> None:
         await self._write(_PROGRESS, by, msgspec.json.encode(tallies), msgspec.json.encode(progress))
 
-    async def read(self, phase: PhaseId) -> Counts:
+    async def read(self, phase: PhaseId, by: str | None = None) -> Counts:
+        """With the segments of one dimension, or of none."""
         for _ in range(_TRIES):
-            if (data := await self._read_pieces(phase)) is not None:
-                return Counts.unpack(data)
+            with suppress(_Replaced):
+                return await _Reading(self._client, phase).counts(by)
         raise Unavailable("The sums keep changing while they are read: retry.", "contended")
 
     async def versions(self, phases: Sequence[PhaseId]) -> list[bytes | None]:
@@ -139,20 +180,6 @@ class Sums:
                 *(("HGET", keys.shared(keys.sums(*phase)), "head") for phase in some)
             )
         return heads
-
-    async def _read_pieces(self, phase: PhaseId) -> bytes | None:
-        """None if newer sums came meanwhile."""
-        found = await self._client.run(_READ, keys.sums(*phase), 1)
-        if not found:
-            return b""
-        version, _, count = found[0].split()
-        pieces = [found[1]]
-        for index in range(2, int(count) + 1):
-            found = await self._client.run(_READ, keys.sums(*phase), index)
-            pieces.append(found[1] if found else None)
-        if not all(piece and piece.startswith(version) for piece in pieces):
-            return None
-        return b"".join(piece.removeprefix(version) for piece in pieces)
 
     async def _write(self, script: Script, by: Publisher, *arguments: bytes | str | int) -> None:
         if not await self._client.run(script, keys.lease(LEASE), *by, *arguments):

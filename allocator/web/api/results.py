@@ -6,8 +6,10 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
+from allocator.core.errors import Invalid
 from allocator.core.events import instant
 from allocator.core.experiment import PhaseName
+from allocator.core.ids import quoted
 from allocator.service import clock
 from allocator.service.control.admin import Admin
 from allocator.service.log.reader import AnswerReader
@@ -32,14 +34,22 @@ async def reports_of(request: Request) -> Reports:
 SharedReports = Annotated[Reports, Depends(reports_of)]
 Time = Annotated[str, Query(description="ISO 8601 with an offset, or Unix seconds or milliseconds.")]
 Phase = Annotated[PhaseName, Query(description="Each phase enrols afresh.")]
+By = Annotated[str | None, Query(description="One of the dimensions, or `day`, for the day of enrolment.")]
 Rows = Annotated[Format, Query(description="How the rows are written.")]
 
 
 @router.get("/{key}/results")
-async def get_results(key: str, here: Here, reports: SharedReports, phase: Phase = "live") -> Response:
-    """The report."""
+async def get_results(
+    key: str, request: Request, here: Here, reports: SharedReports, phase: Phase = "live", by: By = None
+) -> Response:
+    """The report, and with `by` its segments."""
+    if unknown := sorted(request.query_params.keys() - {"phase", "by"}):
+        raise Invalid(f"{quoted(unknown[0])} is not a known parameter: the report takes phase and by.")
+    if len(request.query_params.getlist("by")) > 1:
+        raise Invalid("by is given more than once: a report is split by one dimension.")
     complete_until = await wait_for_sums(here.node)
-    return Json(await reports.report(await Admin(here.node).get(key), phase, complete_until=complete_until))
+    experiment = await Admin(here.node).get(key)
+    return Json(await reports.report(experiment, phase, complete_until=complete_until, by=by))
 
 
 @router.get("/{key}/epochs")

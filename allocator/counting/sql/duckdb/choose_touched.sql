@@ -11,12 +11,23 @@ UNION
 SELECT unit FROM distinct_events WHERE preferred IS NOT NULL AND preferred IN (FROM answered);
 
 CREATE OR REPLACE TEMP TABLE newly_active AS
-SELECT DISTINCT unit, event FROM distinct_events WHERE batch > getvariable('counted');
+WITH
+news AS (SELECT DISTINCT unit, event FROM distinct_events WHERE batch > getvariable('counted')),
+partners AS (
+    SELECT DISTINCT one.event, other.event AS partner
+    FROM metrics AS one
+    JOIN metrics AS other USING (phase, metric)
+    WHERE one.is_ratio
+)
+FROM news
+UNION
+-- A ratio's sums multiply its two totals, so a change in one needs the other.
+SELECT unit, partner FROM news JOIN partners USING (event);
 
 CREATE OR REPLACE TEMP TABLE touched AS FROM newly_enrolled UNION SELECT unit FROM newly_active;
 
 CREATE OR REPLACE TEMP VIEW wanted_answers AS
-SELECT first_answers.rowid AS arrival, * EXCLUDE (experiment, user_id, reason, propensity)
+SELECT first_answers.rowid AS arrival, * EXCLUDE (experiment, reason)
 FROM first_answers SEMI JOIN touched USING (unit);
 
 CREATE OR REPLACE TEMP VIEW wanted_events AS

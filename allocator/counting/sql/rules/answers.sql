@@ -3,7 +3,8 @@
 CREATE OR REPLACE TEMP VIEW new_enrolments AS
 SELECT
     phase_key(generation, phase_id) AS phase, name_key(generation) AS experiment, period, unit,
-    timestamp AS enrolled_at, grp, slot, epoch, user_id, reason::VARCHAR AS reason, propensity, batch, position
+    timestamp AS enrolled_at, grp, slot, epoch, user_id, reason::VARCHAR AS reason, propensity,
+    attributes::VARCHAR AS attributes, batch, position
 FROM incoming
 WHERE grp IS NOT NULL;
 

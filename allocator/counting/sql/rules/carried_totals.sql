@@ -24,7 +24,7 @@ SELECT xor(id_token(other_unit, token), name_key(event)), NULL, unit
 FROM carried WHERE part = 'event' AND other_unit <> 0;
 
 CREATE OR REPLACE TEMP TABLE arrivals AS
-SELECT ordinal AS arrival, NULL::BIGINT AS received_at, *
+SELECT ordinal AS arrival, NULL::BIGINT AS received_at, NULL::INTEGER AS currency, NULL::VARCHAR AS properties, *
 FROM (
     SELECT
         ordinal, carried.batch, own_event AS event,
@@ -50,6 +50,6 @@ WHERE EXISTS (
 );
 
 INSERT INTO carried_sums
-SELECT phase, axis, metric, grp, slot, key, units, total, squares, timestamp, batch
+SELECT phase, '', '', axis, metric, grp, slot, key, units, total, squares, timestamp, batch
 FROM carried
 WHERE part = 'sums';

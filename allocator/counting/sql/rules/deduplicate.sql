@@ -56,7 +56,8 @@ WHERE preferred IS NOT NULL AND first_preferred IS NULL;
 
 INSERT INTO distinct_events BY NAME
 SELECT
-    event, by_unit.unit, experiment, happened_at, value, received_at, by_unit.token, batch, by_unit.ordinal,
+    event, by_unit.unit, experiment, happened_at, value, currency, properties, received_at, by_unit.token, batch,
+    by_unit.ordinal,
     CASE
         WHEN anonymous IS NOT NULL THEN nullif(anonymous, by_unit.unit)
         ELSE coalesce(by_unit.preferred, first_preferred)

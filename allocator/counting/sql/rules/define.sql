@@ -5,8 +5,8 @@ CREATE OR REPLACE TEMP TABLE used_events AS SELECT DISTINCT name_key(event) AS e
 CREATE OR REPLACE TEMP TABLE defined_metrics AS
 WITH named AS (
     SELECT
-        * EXCLUDE (event), phase_key(generation, phase_id) AS phase, name_key(generation) AS experiment,
-        name_key(event) AS event
+        * EXCLUDE (event, currency), phase_key(generation, phase_id) AS phase, name_key(generation) AS experiment,
+        currency_key(currency) AS own_currency, name_key(event) AS event
     FROM incoming
     WHERE phase_id IS NOT NULL
 )

@@ -2,17 +2,27 @@
 -- of units at a time, in memory that does not grow with their number. Spark ignores the order.
 
 CREATE OR REPLACE TEMP TABLE phases AS
-SELECT DISTINCT phase, opened_at, closed_at, period_length, buckets_per_doubling FROM metrics;
+SELECT DISTINCT phase, opened_at, closed_at, period_length, buckets_per_doubling, users_repeat, is_bandit, dimensions
+FROM metrics;
 
+-- Units with one `profile` are in the same segments.
 CREATE OR REPLACE TEMP TABLE chosen_answers AS
-SELECT wanted_answers.*, end_of(period, opened_at, period_length) AS period_end
+SELECT
+    wanted_answers.*, end_of(period, opened_at, period_length) AS period_end,
+    hash(day_of(enrolled_at), attributes) AS profile,
+    CASE WHEN users_repeat THEN coalesce(name_key(user_id), hash(unit)) END AS person,
+    CASE WHEN users_repeat THEN 1 / coalesce(nullif(propensity, 0), 1) END AS weight
 FROM wanted_answers
 JOIN phases USING (phase)
 ORDER BY unit;
 
 CREATE OR REPLACE TEMP TABLE chosen_events AS
-SELECT * EXCLUDE (token), CASE WHEN token IN (FROM repeated_tokens) THEN token END AS repeated_token
+SELECT
+    wanted_events.* EXCLUDE (token, properties), filters,
+    CASE WHEN token IN (FROM repeated_tokens) THEN token END AS repeated_token
 FROM wanted_events
+LEFT JOIN (SELECT ordinal AS filtered, list(filter) AS filters FROM filters_met GROUP BY ordinal) AS met
+    ON filtered = ordinal
 WHERE event IN (SELECT event FROM metrics) AND unit IN (SELECT DISTINCT unit FROM chosen_answers)
 ORDER BY unit;
 

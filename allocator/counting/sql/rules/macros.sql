@@ -1,4 +1,4 @@
--- Each engine adds its own `id_token` and `low_bits`.
+-- Each engine adds its own `id_token`, `low_bits`, `attribute_in` and `property_in`.
 
 -- Names are joined by their hashes, which is why a new version of DuckDB gets a new database.
 CREATE MACRO phase_key(generation, id) AS hash(generation::VARCHAR, id::INTEGER);
@@ -26,3 +26,36 @@ CREATE MACRO widened(moment, today, bits) AS
     CASE WHEN (today >> (bits + 1)) - (moment >> (bits + 1)) >= 16 THEN bits + 1 ELSE bits END;
 CREATE MACRO cohort(moment, today) AS
     moment | ((1::BIGINT << widened(moment, today, cohort_bits(moment, today))) - 1);
+
+CREATE MACRO day_of(moment) AS moment // 86400000;
+
+-- A bandit opens an epoch a minute. In a segment, those from the 32nd on are merged into 16 runs a doubling.
+CREATE MACRO run_bits(epoch) AS floor(log2(greatest(epoch, 16)))::INTEGER - 4;
+CREATE MACRO run_of(epoch) AS 16 * run_bits(epoch) + (epoch >> run_bits(epoch));
+
+CREATE MACRO capped(amount, cap) AS CASE WHEN abs(amount) > cap THEN sign(amount) * cap ELSE amount END;
+CREATE MACRO signed(amount) AS getvariable('sign') * amount;
+CREATE MACRO sums_on(axis, units, total, squares) AS struct_pack(
+    axis := axis,
+    units := coalesce(units, 0)::DOUBLE,
+    total := coalesce(total, 0)::DOUBLE,
+    squares := coalesce(squares, 0)::DOUBLE
+);
+
+-- A code's three letters as one number. Any other name has one of a few below 0.
+CREATE MACRO currency_key(code) AS
+    CASE
+        WHEN regexp_matches(code, '^[A-Z][A-Z][A-Z]$')
+        THEN 65536 * ascii(code) + 256 * ascii(substring(code, 2)) + ascii(substring(code, 3))
+        ELSE -1 - (ascii(code) + 31 * length(code) + 7 * ascii(reverse(code))) % 1000
+    END::INTEGER;
+
+CREATE MACRO as_number(text) AS CASE WHEN abs(try_cast(text AS DOUBLE)) < 1e308 THEN try_cast(text AS DOUBLE) END;
+
+-- Text that sorts as versions do: 4.10 after 4.9, 4.2 with 4.2.0, and 4.2-beta before them. Null for no version.
+CREATE MACRO version_part(version, part) AS
+    regexp_extract(version, '^[vV]?([0-9]+)(?:[.]([0-9]+))?(?:[.]([0-9]+))?(?:[.]([0-9]+))?(?:(-).*|[+ ].*)?$', part);
+CREATE MACRO version_key(version) AS
+    lpad(nullif(version_part(version, 1), ''), 10, '0') || lpad(version_part(version, 2), 10, '0')
+    || lpad(version_part(version, 3), 10, '0') || lpad(version_part(version, 4), 10, '0')
+    || CASE WHEN version_part(version, 5) = '-' THEN '0' ELSE '1' END;

@@ -33,20 +33,29 @@ JOIN turns
 
 CREATE OR REPLACE TEMP VIEW candidates AS
 SELECT
-    ordinal, repeated_token, phase, enrolment, metric, is_value, value,
+    ordinal, repeated_token, phase, enrolment, value, currency,
+    metric, is_ratio, is_binary, is_denominator, adds_values, needs_value, cap,
+    coalesce(currency <> own_currency, false) AS is_other_currency,
     happened_at - enrolled_at AS delay,
-    delay <= window_length AND enrolled_at >= covers_from AS is_in_window
+    delay < -skew() AS is_before,
+    (is_before OR delay BETWEEN coalesce(window_start, -skew()) AND window_length)
+        AND enrolled_at >= covers_from
+        AND (filter IS NULL OR coalesce(list_contains(filters, filter), false)) AS counts
 FROM pairs
 -- An event with two ids counts under its anonymous id only where its user id is not enrolled.
 ANTI JOIN rivals
     ON rivals.unit = pairs.unit AND rivals.preferred = pairs.preferred AND rivals.phase = pairs.phase
     AND happened_at BETWEEN rivals.counts_from AND rivals.counts_until
 JOIN metrics USING (phase, event)
-WHERE happened_at >= enrolled_at - skew()
-    AND happened_at BETWEEN opened_at - skew() AND closed_at
-    -- The skew is for the sender's clock. What had arrived before the phase opened is surely not its doing.
-    AND coalesce(received_at >= opened_at, true)
-    AND coalesce(pairs.experiment = metrics.experiment, true);
+WHERE happened_at <= closed_at AND CASE
+    WHEN happened_at >= enrolled_at - skew() THEN
+        happened_at >= opened_at - skew()
+        -- The skew is for the sender's clock. What had arrived before the phase opened is surely not its doing.
+        AND coalesce(received_at >= opened_at, true)
+        AND coalesce(pairs.experiment = metrics.experiment, true)
+    -- One window before that is the covariate. An event that names an answer may be that answer's doing.
+    ELSE happened_at >= enrolled_at - skew() - window_length AND NOT users_repeat AND pairs.experiment IS NULL
+END;
 
 -- Of several events with one token, the first in the log that can count does.
 CREATE OR REPLACE TEMP VIEW matches AS
@@ -54,7 +63,11 @@ FROM candidates WHERE repeated_token IS NULL
 UNION ALL
 SELECT * EXCLUDE (first_ordinal)
 FROM (
-    SELECT *, min(ordinal) OVER (PARTITION BY repeated_token, phase, metric, is_in_window) AS first_ordinal
+    SELECT
+        *,
+        min(ordinal) OVER (
+            PARTITION BY repeated_token, phase, metric, is_denominator, is_before, counts
+        ) AS first_ordinal
     FROM candidates
     WHERE repeated_token IS NOT NULL
 )

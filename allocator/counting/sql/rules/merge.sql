@@ -2,10 +2,11 @@
 
 CREATE OR REPLACE TEMP TABLE merged AS
 SELECT
-    phase, axis, metric, grp, slot,
+    phase, dimension, segment, axis, metric, grp, slot,
     CASE WHEN axis = 4 THEN cohort(key, least(getvariable('now'), closed_at)) ELSE key END AS key,
     sum(units) AS units, sum(total) AS total, sum(squares) AS squares, greatest(max(peak), sum(squares)) AS peak
 FROM parts
 JOIN (SELECT DISTINCT phase, closed_at FROM counted_metrics) USING (phase)
 GROUP BY ALL
-HAVING sum(units) <> 0;
+-- From axis 11 on, `units` is no count of what the row adds up.
+HAVING sum(units) <> 0 OR (axis >= 11 AND (sum(total) <> 0 OR sum(squares) <> 0));

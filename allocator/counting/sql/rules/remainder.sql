@@ -7,13 +7,15 @@ SEMI JOIN (SELECT phase, max(batch) AS batch FROM carried_sums GROUP BY phase) A
 
 INSERT INTO remainder
 WITH beyond AS (
-    SELECT phase, axis, metric, grp, slot, key, sum(units) AS units, sum(total) AS total, sum(squares) AS squares
+    SELECT
+        phase, dimension, segment, axis, metric, grp, slot, key,
+        sum(units) AS units, sum(total) AS total, sum(squares) AS squares
     FROM (
         SELECT * EXCLUDE (kept_from, batch) FROM latest
         UNION ALL
-        SELECT phase, axis, metric, grp, slot, key, -units, -total, -squares
+        SELECT phase, dimension, segment, axis, metric, grp, slot, key, -units, -total, -squares
         FROM sums
-        WHERE axis <= 2 AND phase IN (SELECT phase FROM latest)
+        WHERE dimension = '' AND axis <= 2 AND phase IN (SELECT phase FROM latest)
     )
     GROUP BY ALL
     HAVING sum(units) <> 0
@@ -22,7 +24,7 @@ kept AS (SELECT phase, max(kept_from) AS kept_from FROM latest GROUP BY phase)
 FROM beyond JOIN kept USING (phase)
 UNION ALL
 -- They count as one cohort.
-SELECT phase, 4, metric, 0, slot, coalesce(kept_from, 0), units, 0, 0, kept_from
+SELECT phase, dimension, segment, 4, metric, 0, slot, coalesce(kept_from, 0), units, 0, 0, kept_from
 FROM beyond JOIN kept USING (phase)
 WHERE axis = 0 AND grp < 2;
 

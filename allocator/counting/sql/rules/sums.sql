@@ -7,41 +7,61 @@ compared AS NOT MATERIALIZED (FROM totals WHERE grp < 2),
 arrivals AS (
     SELECT phase, slot, enrolled_at | 255 AS moment, count(*) AS units FROM enrolments WHERE grp < 2 GROUP BY ALL
 ),
-everything AS (
-    FROM cells
-    UNION ALL
-    -- Axis 0 again, for a metric that covers only the users enrolled since its events were kept.
-    SELECT phase, 0, metric, grp, slot, epoch, count(*), 0, 0
-    FROM enrolments
-    JOIN (SELECT DISTINCT phase, metric, covers_from FROM metrics WHERE covers_from > 0) USING (phase)
-    WHERE enrolled_at >= covers_from
-    GROUP BY phase, metric, grp, slot, epoch
-    UNION ALL
-    -- Axis 2: how long the first event took. Bucket 0 is under a second, and each after it twice as wide.
+-- Totals by size and sign. The 0.37 keeps round amounts off the edges.
+amounts AS (
     SELECT
-        phase, 2, metric, 0, slot,
-        CASE WHEN delay < 1000 THEN 0 ELSE least(floor(log2(delay / 1000)) + 1, 31) END::BIGINT AS bucket,
-        count(*), 0, 0
-    FROM compared
-    GROUP BY phase, metric, slot, bucket
-    UNION ALL
-    -- Axis 3: totals by size and sign, for the revenue model. The 0.37 keeps round amounts off the edges.
-    SELECT
-        phase, 3, metric, 0, slot,
+        phase, metric, slot, is_ratio,
         2 * floor(log2(abs(total)) * buckets_per_doubling + 0.37)::BIGINT + (total < 0)::BIGINT AS bucket,
-        count(*), sum(total), sum(total * total)
+        count(*) AS units, sum(total) AS totals, sum(total * total) AS squares,
+        sum(per) AS pers, sum(total * per) AS total_x_per
     FROM compared
     JOIN phases USING (phase)
-    WHERE is_value AND total <> 0
-    GROUP BY phase, metric, slot, bucket
+    WHERE NOT is_binary AND total <> 0
+    GROUP BY ALL
+),
+valued AS (
+    SELECT
+        phase, metric, slot, first_currency, last_currency, count(*) AS units, sum(with_value) AS with_value,
+        sum(without_value) AS without_value, sum(in_other_currency) AS in_other_currency
+    FROM totals
+    WHERE with_value + without_value + in_other_currency > 0
+    GROUP BY ALL
+),
+of_everyone AS (
+    -- Axis 2: how long the first event took. Bucket 0 is under a second, and each after it twice as wide.
+    SELECT
+        phase, 2 AS axis, metric, slot,
+        CASE WHEN delay < 1000 THEN 0 ELSE least(floor(log2(delay / 1000)) + 1, 31) END::BIGINT AS key,
+        count(*) AS units, 0 AS total, 0 AS squares
+    FROM compared
+    WHERE delay IS NOT NULL
+    GROUP BY ALL
+    UNION ALL
+    -- Axes 3 and 10: the amounts, for the revenue model and for a capped effect.
+    SELECT phase, 3, metric, slot, bucket, units, totals, squares FROM amounts
+    UNION ALL
+    SELECT phase, 10, metric, slot, bucket, units, pers, total_x_per FROM amounts WHERE is_ratio
     UNION ALL
     -- Axis 4: when users enrolled.
-    SELECT phase, 4, 255, 0, slot, cohort(moment, least(getvariable('now'), closed_at)) AS bucket, sum(units), 0, 0
+    SELECT phase, 4, 255, slot, cohort(moment, least(getvariable('now'), closed_at)) AS bucket, sum(units), 0, 0
     FROM arrivals
     JOIN phases USING (phase)
     GROUP BY phase, slot, bucket
+    UNION ALL
+    -- Axis 8: the events that should have a value.
+    SELECT phase, 8, metric, slot, 0, with_value, 0, 0 FROM valued
+    UNION ALL
+    SELECT phase, 8, metric, slot, 1, without_value, 0, 0 FROM valued
+    UNION ALL
+    SELECT phase, 8, metric, slot, 2, in_other_currency, 0, 0 FROM valued
+    UNION ALL
+    -- Axis 9: currencies that they name. Two of each unit's are enough to show a mix.
+    SELECT phase, 9, metric, 0, first_currency, units, 0, 0 FROM valued WHERE first_currency IS NOT NULL
+    UNION ALL
+    SELECT phase, 9, metric, 0, last_currency, units, 0, 0 FROM valued WHERE last_currency <> first_currency
 )
-SELECT
-    phase, axis, metric, grp, slot, key,
-    getvariable('sign') * units, getvariable('sign') * total, getvariable('sign') * squares
-FROM everything;
+SELECT phase, dimension, segment, axis, metric, grp, slot, key, signed(units), signed(total), signed(squares)
+FROM cells
+UNION ALL
+SELECT phase, '', '', axis, metric, 0, slot, key, signed(units), signed(total), signed(squares)
+FROM of_everyone;

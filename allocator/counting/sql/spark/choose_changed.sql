@@ -12,10 +12,11 @@ WHERE getvariable('everything') OR oldest <= closed_at OR phase IN (FROM redefin
 
 CREATE OR REPLACE VIEW counted_metrics AS FROM current_metrics;
 
-CREATE OR REPLACE VIEW wanted_answers AS SELECT * EXCLUDE (experiment, user_id, reason, propensity) FROM first_answers;
+CREATE OR REPLACE VIEW wanted_answers AS SELECT * EXCLUDE (experiment, reason) FROM first_answers;
 
 CREATE OR REPLACE VIEW wanted_events AS FROM distinct_events;
 
 CREATE OR REPLACE VIEW changes AS SELECT * EXCLUDE (peak) FROM sums LIMIT 0;
+CREATE OR REPLACE VIEW user_changes AS FROM user_sums;
 
-SELECT generation, phase_id, phase, max(metric) + 1 AS metrics FROM metrics GROUP BY generation, phase_id, phase;
+SELECT generation, phase_id, phase, users_repeat, max(metric) + 1 AS metrics FROM metrics GROUP BY ALL;

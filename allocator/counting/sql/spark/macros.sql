@@ -5,3 +5,7 @@ CREATE MACRO low_bits(number) AS number;
 CREATE MACRO id_token(unit, event_digest) AS ((unit * -7046029254386353131 + event_digest) & ~15) | (unit & 15);
 
 CREATE MACRO arg_min_null(wanted, lowest) AS min_by(wanted, lowest);
+
+CREATE MACRO attribute_in(attributes, name) AS try_element_at(from_json(attributes, 'map<string, string>'), name);
+CREATE MACRO property_in(properties, name) AS
+    try_element_at(from_json(properties, 'map<string, array<string>>'), name);

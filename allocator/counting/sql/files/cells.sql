@@ -1,0 +1,1 @@
+CREATE TEMP TABLE unfolded AS FROM cells;

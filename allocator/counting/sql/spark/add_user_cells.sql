@@ -1,0 +1,1 @@
+INSERT INTO changes FROM user_cells;

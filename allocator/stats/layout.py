@@ -1,0 +1,155 @@
+"""From the long table of sums to the arrays that the statistics take."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+
+from allocator.core.cells import Group
+from allocator.stats.arrays import Floats
+from allocator.stats.counts import EVERY_SLOT, PRODUCTS, Axis, Counts, Rows, grid, of_groups
+from allocator.stats.moments import Moments
+from allocator.stats.repeats import Products, Repeats
+from allocator.stats.sums import Amounts, Cells, Metric, Segment, Sums, Values
+
+COMPARED = (Group.COMPARED, Group.BEYOND_PLAN)
+
+_APART = (Group.HOLDOUT, Group.RANDOM)
+_WITH_VALUE, _WITHOUT_VALUE, _IN_OTHER_CURRENCY = range(3)
+
+
+class _SumsOnDemand(Mapping[str, Sums]):
+    """Laid out when asked for, and not kept: with many epochs and variants, each metric's are megabytes."""
+
+    def __init__(self, metrics: Sequence[Metric], lay_out: Callable[[int], Sums]) -> None:
+        self._positions = {metric.key: position for position, metric in enumerate(metrics)}
+        self._lay_out = lay_out
+
+    def __getitem__(self, key: str) -> Sums:
+        return self._lay_out(self._positions[key])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._positions)
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+
+@dataclass(frozen=True)
+class Layout:
+    counts: Counts
+    metrics: Sequence[Metric]  # in the order in which they were counted
+    slots: Sequence[int]  # of the variants, the control's first
+    epochs: range  # their numbers
+    late: Collection[int] = ()  # the metrics that cover only some of the users
+
+    def compared(self) -> Cells:
+        return self.cells(COMPARED)
+
+    def apart(self, group: Group) -> Cells:
+        """The holdout or the random bucket, as one epoch."""
+        return self.cells([group], pooled=True)
+
+    def cells(self, groups: Collection[Group], pooled: bool = False) -> Cells:
+        def table(rows: Rows, column: str) -> Floats:
+            by_epoch = self._grid(rows, column, self.epochs.stop)[self.epochs.start :]
+            return by_epoch.sum(axis=0, keepdims=True) if pooled else by_epoch
+
+        users = table(of_groups(self.counts.on(Axis.USERS), groups), "units")
+        return Cells(users, _SumsOnDemand(self.metrics, lambda position: self._sums(position, groups, table)))
+
+    def segments(self, dimension: str) -> list[Segment]:
+        segments = []
+        for value, rows in self.counts.segments.get(dimension, {}).items():
+            counts = Counts(self.counts.metrics, rows)
+            if len(users := counts.on(Axis.USERS)):
+                own = replace(self, counts=counts, epochs=range(users["key"].min(), users["key"].max() + 1))
+                holdout, random = (own.apart(group) if group in users["grp"] else None for group in _APART)
+                segments.append(Segment(value, own.compared(), holdout, random))
+        return segments
+
+    def values(self) -> dict[str, Values]:
+        """Of the metrics that add up their events' values, and have had any events."""
+        found = {}
+        for position, metric in enumerate(self.metrics):
+            if len(rows := self.counts.on(Axis.VALUES, position)):
+                events = self._grid(rows, "units", 3)
+                currencies = map(_currency, self.counts.on(Axis.CURRENCIES, position)["key"].tolist())
+                found[metric.key] = Values(
+                    events[_WITH_VALUE],
+                    events[_WITHOUT_VALUE],
+                    int(events[_IN_OTHER_CURRENCY].sum()),
+                    sorted(currencies),
+                )
+        return found
+
+    def amounts(self) -> dict[str, Amounts]:
+        return {metric.key: self._amounts(position) for position, metric in enumerate(self.metrics)}
+
+    def _amounts(self, position: int) -> Amounts:
+        def buckets(axis: Axis) -> Rows:
+            rows = self.counts.on(axis, position)
+            rows = rows[np.isin(rows["slot"], self.slots) & (rows["units"] > 0)]
+            return rows[np.lexsort((rows["key"], rows["slot"]))]
+
+        rows, pers = buckets(Axis.AMOUNTS), buckets(Axis.AMOUNTS_PER)
+        per, total_x_per = (pers["total"], pers["squares"]) if len(pers) else (rows["units"], rows["total"])
+        variants = np.searchsorted(self.slots, rows["slot"])
+        return Amounts(variants, rows["units"], rows["total"], rows["squares"], per, total_x_per)
+
+    def _sums(self, position: int, groups: Collection[Group], table: Callable[[Rows, str], Floats]) -> Sums:
+        def rows(axis: Axis) -> Rows:
+            return of_groups(self.counts.on(axis, position), groups)
+
+        totals, moments = rows(Axis.TOTALS), None
+        is_ratio, has_covariate = self.metrics[position].kind.is_ratio, len(rows(Axis.BEFORE)) > 0
+        if is_ratio or has_covariate:
+            variables = [Axis.TOTALS, *[Axis.PER] * is_ratio]
+            variables += [Axis.BEFORE, *[Axis.PER_BEFORE] * is_ratio] * has_covariate
+            moments = _moments(is_ratio, variables, lambda axis, column: table(rows(axis), column))
+        return Sums(
+            nonzero=table(totals, "units"),
+            total=table(totals, "total"),
+            squares=table(totals, "squares"),
+            users=table(rows(Axis.USERS), "units") if position in self.late else None,
+            moments=moments,
+            repeats=_repeats(rows, self.slots),
+            repeats_as_one=_repeats(rows, [EVERY_SLOT]),
+        )
+
+    def _grid(self, rows: Rows, column: str, keys: int) -> Floats:
+        return grid(rows, column, keys, max(self.slots) + 1).take(self.slots, axis=1)
+
+
+def _moments(is_ratio: bool, variables: list[Axis], table: Callable[[Axis, str], Floats]) -> Moments:
+    nonzero, sums = (np.array([table(axis, column) for axis in variables]) for column in ("units", "total"))
+    products = np.empty((len(variables), *sums.shape))
+    for at, axis in enumerate(variables):
+        products[at, at] = table(axis, "squares")
+    for (one, first), (other, second) in combinations(enumerate(variables), 2):
+        products[one, other] = products[other, one] = table(PRODUCTS[first, second], "total")
+    return Moments(is_ratio, nonzero, sums, products)
+
+
+def _repeats(rows: Callable[[Axis], Rows], slots: Sequence[int]) -> Repeats | None:
+    if not len(rows(Axis.REPEATERS)):
+        return None
+
+    def columns(axis: Axis) -> list[Floats]:
+        some = rows(axis)
+        return [grid(some, name, 1, EVERY_SLOT + 1)[0, slots] for name in ("units", "total", "squares")]
+
+    def own(axis: Axis) -> Products:
+        per_squares, both, total_squares = columns(axis)
+        return Products(per_squares, both, both, total_squares)
+
+    per_x_per, total_x_per, total_x_total = columns(Axis.WITH_CONTROL)
+    with_control = Products(per_x_per, total_x_per, columns(Axis.PER_WITH_CONTROL)[1], total_x_total)
+    users, total, per = columns(Axis.REPEATERS)
+    return Repeats.of(users, total, per, own(Axis.BY_ENROLMENT), own(Axis.BY_USER), with_control)
+
+
+def _currency(key: int) -> str:
+    """The reverse of `currency_key` in rules/macros.sql."""
+    return key.to_bytes(3).decode() if key > 0 else "one that is no three-letter code"
