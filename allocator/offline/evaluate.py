@@ -10,10 +10,10 @@ from allocator.offline.labels import BLANK, Labels, labels, without_point
 from allocator.offline.numbers import numbers, refuse_cells
 from allocator.offline.source import Source, usable_rows, zero_filled
 from allocator.offline.tables import Column
-from allocator.offline.totals import Layout
+from allocator.offline.totals import Grouping
 from allocator.offline.variants import natural, one_spelling
+from allocator.stats.arrays import Floats
 from allocator.stats.evaluate import model_quality, policy_value
-from allocator.stats.sums import Floats
 
 _MOST_GROUPS = 10_000
 _LEAST_PROPENSITY = 1e-50
@@ -43,7 +43,7 @@ def evaluate_policy(source: Source, replay: Replay) -> dict[str, Any]:
         target = _target(source, replay, columns[replay.target], actions)
         blanks[replay.target] = np.isnan(target)
     notes: list[str] = []
-    keep = usable_rows(source, columns, blanks, {replay.reward: rewards}, Layout(actions), notes)
+    keep = usable_rows(source, columns, blanks, {replay.reward: rewards}, Grouping(actions), notes)
     impossible = keep & ((logged < _LEAST_PROPENSITY) | (logged > 1))
     refuse_cells(columns[replay.propensity], impossible, "is not a propensity: above 0 and at most 1")
 
@@ -104,7 +104,7 @@ def evaluate_model(source: Source, label: str, prediction: str, by: str | None =
         groups = labels(columns[by])
         blanks.setdefault(by, groups.codes == BLANK)
     notes: list[str] = []
-    keep = usable_rows(source, columns, blanks, {label: outcomes}, Layout(), notes)
+    keep = usable_rows(source, columns, blanks, {label: outcomes}, Grouping(), notes)
     refuse_cells(columns[label], keep & ~np.isin(np.nan_to_num(outcomes), (0, 1)), "is not a label: 0 or 1")
     refuse_cells(columns[prediction], keep & ((predictions < 0) | (predictions > 1)), "is not a probability")
 

@@ -1,6 +1,5 @@
 """Users' ids and whole rows as 64-bit digests, which are quicker to compare than text."""
 
-import os
 import re
 from contextlib import closing
 
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 from allocator.counting.duck.statements import Connection, connect
 from allocator.offline.labels import NO_LABEL, WHOLE_WITH_POINT, Codes, as_text, not_text
 from allocator.offline.tables import Column, Table
-from allocator.stats.sums import Bools
+from allocator.stats.arrays import Bools
 
 Digests = NDArray[np.int64]
 
@@ -103,4 +102,4 @@ def first_rows(codes: Codes) -> Codes:
 
 
 def _connect() -> Connection:
-    return connect(threads=str(os.cpu_count() or 1))
+    return connect(threads=str(pa.cpu_count()))

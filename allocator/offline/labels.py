@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from allocator.core.errors import Invalid
 from allocator.offline.tables import Column
-from allocator.stats.sums import Bools
+from allocator.stats.arrays import Bools
 
 Codes = NDArray[np.int32]
 Selection = Bools | NDArray[np.integer[Any]]  # of rows: a mask, or their numbers

@@ -12,7 +12,7 @@ from allocator.offline.numbers import Numbers
 from allocator.offline.request import Request
 from allocator.offline.rows import Origin, Rows
 from allocator.offline.source import counted, zero_filled
-from allocator.stats.sums import ROUNDING, Bools, Floats
+from allocator.stats.arrays import ROUNDING, Bools, Floats
 
 
 def identical_rows(origins: Sequence[Origin]) -> Bools:

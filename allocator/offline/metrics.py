@@ -2,26 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from allocator.core.columns import before_column, per_column
 from allocator.core.errors import Invalid
 from allocator.core.metric_kinds import MetricType
+from allocator.counting.cells import UnitTotals
 from allocator.offline.numbers import Numbers
 from allocator.offline.request import MetricOption, Request
 from allocator.offline.source import zero_filled
 from allocator.offline.tables import Table, fold
 
 NO_COVARIATE = "none"
-
-
-class UnitTotals(NamedTuple):
-    total: Numbers
-    per: Numbers | None
-    before: Numbers | None
-    per_before: Numbers | None
 
 
 @dataclass(frozen=True)
@@ -90,7 +83,7 @@ def find_metrics(request: Request, tables: Sequence[Table], is_export: bool) -> 
         option = options.get(key, "ratio" if is_quotient else "metric")
         if option == "ratio":
             metric = MetricColumns(key, option, *_sides(key, tables[0], "--ratio"))
-        elif is_export and tables[0].has(per_column(key)):
+        elif is_export and option == "metric" and tables[0].has(per_column(key)):
             metric = MetricColumns(key, "metric", key, per_column(key))
         elif is_quotient and all(map(tables[0].has, key.split("/"))):
             raise Invalid(f"{key!r} is no column: for one column over another, give --ratio {key}.")

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from allocator.core.errors import Invalid
 from allocator.offline.labels import distinct_text
 from allocator.offline.tables import Column
-from allocator.stats.sums import Bools, Floats
+from allocator.stats.arrays import Bools, Floats
 
 # Integers or floats, as the file has them, which spares a copy. A blank is NaN.
 Numbers = NDArray[Any]

@@ -15,7 +15,7 @@ from allocator.offline.request import Request
 from allocator.offline.rows import Origin, Rows, Wanted, read_rows
 from allocator.offline.source import Source, counted
 from allocator.offline.tables import Table
-from allocator.stats.sums import Bools
+from allocator.stats.arrays import Bools
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def read_units(source: Source, tables: Sequence[Table], request: Request, notes:
     elif request.epoch is None and tables[0].has("epoch"):
         notes.append("The epoch column was not used; if the split changed between epochs, add --epoch epoch.")
     found = find_metrics(request, tables, is_export)
-    wanted = _wanted(request, found, is_export)
+    wanted = _wanted(source, request, found, is_export)
     used = [*request.columns, *wanted.amounts, *wanted.optional]
     user = request.user or (None if request.independent_rows else user_column.by_name(tables, used))
     rows, origins = read_rows(source, tables, request, replace(wanted, user=user), notes)
@@ -64,16 +64,20 @@ def read_units(source: Source, tables: Sequence[Table], request: Request, notes:
     return Reading(units)
 
 
-def _wanted(request: Request, metrics: Sequence[MetricColumns], is_export: bool) -> Wanted:
+def _wanted(source: Source, request: Request, metrics: Sequence[MetricColumns], is_export: bool) -> Wanted:
     outcomes = [name for metric in metrics for name in metric.outcomes]
     given = [name for metric in metrics if metric.key in request.covariates for name in metric.covariates]
     guessed = [name for metric in metrics for name in metric.covariates if name not in (*outcomes, *given)]
     counts = [metric.total for metric in metrics if metric.option == "count"]
     denominators = [metric.per for metric in metrics if metric.per]
-    if is_export:
-        optional = [*outcomes, *given, *guessed, exports.PROPENSITY]
-        return Wanted([], optional, counts=counts, denominators=denominators, is_export=True)
-    return Wanted([*outcomes, *given], guessed, guessed, counts, denominators)
+    asked = [*outcomes, *given]
+    if not is_export:
+        return Wanted(asked, guessed, guessed, counts, denominators)
+    optional = [*guessed, exports.PROPENSITY]
+    # An export is blank where a metric does not cover the unit.
+    if source.missing == "refuse" and not request.user:
+        asked, optional = [], [*asked, *optional]
+    return Wanted(asked, optional, (), counts, denominators, is_export=True)
 
 
 def _with_usable_covariate(

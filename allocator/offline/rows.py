@@ -16,9 +16,9 @@ from allocator.offline.numbers import Numbers, numbers, refuse_cells
 from allocator.offline.request import Request
 from allocator.offline.source import Source, usable_rows, zero_filled
 from allocator.offline.tables import Column, Table
-from allocator.offline.totals import Layout
+from allocator.offline.totals import Grouping
 from allocator.offline.variants import control_first, named_by_file, natural, one_spelling
-from allocator.stats.sums import Bools
+from allocator.stats.arrays import Bools
 
 NO_SEGMENT = "(none)"
 
@@ -107,8 +107,8 @@ def _read_file(
     amounts = {name: values[name] for name in wanted.amounts}
 
     variants, epochs = found.get(request.variant or ""), found.get(request.epoch or "")
-    layout = Layout(variants, epochs, has_counts=bool(request.users))
-    keep = usable_rows(source, columns, blank_keys, amounts, layout, notes)
+    grouping = Grouping(variants, epochs, has_counts=bool(request.users))
+    keep = usable_rows(source, columns, blank_keys, amounts, grouping, notes)
     if request.users and request.conversions:
         _check_conversions(
             columns[request.conversions], amounts[request.conversions], amounts[request.users], keep, variants

@@ -11,8 +11,8 @@ from allocator.core.errors import Invalid
 from allocator.offline.numbers import Decimal, Numbers
 from allocator.offline.readers import open_table
 from allocator.offline.tables import Column, Table
-from allocator.offline.totals import Layout, total_rows
-from allocator.stats.sums import Bools
+from allocator.offline.totals import Grouping, total_rows
+from allocator.stats.arrays import Bools
 
 _ROWS_NAMED = 5
 
@@ -37,7 +37,7 @@ def usable_rows(
     columns: Mapping[str, Column],
     blank_keys: Mapping[str, Bools],
     amounts: Mapping[str, Numbers],
-    layout: Layout,
+    grouping: Grouping,
     notes: list[str],
 ) -> Bools:
     """A blank among `amounts` may stand for 0, if the user says so; a blank key never can."""
@@ -48,7 +48,7 @@ def usable_rows(
         keep = ~np.logical_and.reduce([first, *others])
     table = next(iter(columns.values())).table
     if source.totals == "drop" and amounts and keep.any():
-        totals = total_rows(columns, list(amounts.values()), layout, keep)
+        totals = total_rows(columns, list(amounts.values()), grouping, keep)
         keep[totals] = False
         notes += [_totals_note(table, totals)] if totals else []
     for name, blank in blanks.items():

@@ -15,7 +15,7 @@ from allocator.offline.labels import BLANK, Labels
 from allocator.offline.numbers import Numbers
 from allocator.offline.tables import Column
 from allocator.offline.variants import CONTROLS
-from allocator.stats.sums import Bools, Floats, Ints
+from allocator.stats.arrays import Bools, Floats, Ints
 
 _WORDS = ("total", "totals", "grand total", "sum")
 # Not a letter, a number or a date, as in A, v2 or 2027-01-04.
@@ -30,7 +30,7 @@ _NONE: Ints = np.zeros(0, dtype=np.intp)
 
 
 @dataclass(frozen=True)
-class Layout:
+class Grouping:
     """What a file's rows may have been subtotalled by."""
 
     variants: Labels | None = None
@@ -39,14 +39,14 @@ class Layout:
 
 
 def total_rows(
-    columns: Mapping[str, Column], amounts: Sequence[Numbers], layout: Layout, has_data: Bools
+    columns: Mapping[str, Column], amounts: Sequence[Numbers], grouping: Grouping, has_data: Bools
 ) -> list[int]:
-    found = set(_summing_rows(amounts, layout, has_data)) if all(map(_may_have_totals, amounts)) else set()
+    found = set(_summing_rows(amounts, grouping, has_data)) if all(map(_may_have_totals, amounts)) else set()
     last = len(has_data) - 1 - int(has_data[::-1].argmax())
     if any(_says_total(column, last) for column in columns.values()):
         found.add(last)
-    if layout.epochs and (said := list(filter(_is_total_word, layout.epochs.names))):
-        found.update(np.flatnonzero(layout.epochs.among(*said)).tolist())
+    if grouping.epochs and (said := list(filter(_is_total_word, grouping.epochs.names))):
+        found.update(np.flatnonzero(grouping.epochs.among(*said)).tolist())
     return sorted(found)
 
 
@@ -57,19 +57,19 @@ def _may_have_totals(values: Numbers) -> bool:
     return not largest * _MOST_TOTALS < abs(whole)
 
 
-def _summing_rows(amounts: Sequence[Numbers], layout: Layout, has_data: Bools) -> list[int]:
+def _summing_rows(amounts: Sequence[Numbers], grouping: Grouping, has_data: Bools) -> list[int]:
     values = np.nan_to_num(np.column_stack(amounts).astype(float))
     rows = np.flatnonzero(has_data & values.any(axis=1))
     tolerance = np.where((values % 1).any(axis=0), _SHOWN_ROUNDING, 0)
     everyone = Labels.all_alike("", len(values))
-    variants = layout.variants or everyone
-    least = _LEAST_ADDENDS if layout.has_counts else _LEAST_USERS
+    variants = grouping.variants or everyone
+    least = _LEAST_ADDENDS if grouping.has_counts else _LEAST_USERS
 
     def by_variant(rows: Ints) -> Ints:
         found = _sums_of_groups(values[rows], variants.codes[rows], tolerance, least)
-        if not layout.has_counts:
+        if not grouping.has_counts:
             return found if _at_an_end(found, variants.codes[rows]) else _NONE
-        return found if not layout.epochs or _labelled_apart(layout.epochs, rows, found) else _NONE
+        return found if not grouping.epochs or _labelled_apart(grouping.epochs, rows, found) else _NONE
 
     def across_variants(rows: Ints, groups: Labels) -> Ints:
         found = _sums_of_groups(values[rows], groups.codes[rows], tolerance, _LEAST_ADDENDS)
@@ -88,11 +88,11 @@ def _summing_rows(amounts: Sequence[Numbers], layout: Layout, has_data: Bools) -
 
     # Subtotals go first, for then the grand total is the sum of what is left.
     left = np.delete(rows, by_variant(rows))
-    if layout.epochs:
-        left = np.delete(left, across_variants(left, layout.epochs))
+    if grouping.epochs:
+        left = np.delete(left, across_variants(left, grouping.epochs))
     left = np.delete(left, in_runs(left))
     left = np.delete(left, across_variants(left, everyone))
-    if layout.has_counts:
+    if grouping.has_counts:
         left = np.delete(left, as_a_variant(left))
     return list(map(int, np.setdiff1d(rows, left, assume_unique=True)))
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from allocator.core.errors import Invalid
 from allocator.offline.labels import Labels, without_point
-from allocator.stats.sums import Floats
+from allocator.stats.arrays import Floats
 
 MAX_VARIANTS = 100
 
