@@ -1,32 +1,13 @@
 import random
-from collections import defaultdict
 
-import numpy as np
 import pytest
 
 from allocator.stats.counts import Axis
 from tests.counting import oracle
+from tests.counting.comparing import assert_equal, by_cell
 from tests.counting.world import METRICS, NOW, experiments, load, random_facts
 
 SIZES = (Axis.AMOUNTS, Axis.AMOUNTS_PER)
-
-
-def by_cell(counts, merged=()):
-    found = defaultdict(lambda: np.zeros(3))
-    for dimension, segments in {"": {"": counts.rows}, **counts.segments}.items():
-        for value, rows in segments.items():
-            for axis, metric, group, slot, key, *amounts in rows.tolist():
-                found[dimension, value, axis, metric, group, slot, 0 if axis in merged else key] += amounts
-    return found
-
-
-def assert_equal(found, expected):
-    nothing = [0, 0, 0]
-    for cell in found.keys() | expected.keys():
-        (units, *amounts), (true_units, *true_amounts) = (one.get(cell, nothing) for one in (found, expected))
-        assert units == true_units, cell
-        # Values of a billion that cancel within a user leave errors of 1e-7.
-        assert np.allclose(amounts, true_amounts, rtol=1e-5, atol=1e-5), (cell, amounts, true_amounts)
 
 
 def test_of_differing_events_with_one_id_the_first_that_can_count_does(new_engine):

@@ -10,7 +10,7 @@ import pytest
 from allocator.core import editing, lifecycle
 from allocator.core.definition import Definition
 from allocator.service.node import Node
-from allocator.service.results.evidence import evidence_of
+from allocator.service.results.evidence import evidence_of, layout_of
 from allocator.service.results.reports import Reports
 from allocator.service.results.weights import present_weights
 from allocator.service.settings import Settings
@@ -31,7 +31,7 @@ def reported(experiment, *epochs, metrics=1):
     for metric in range(metrics):
         rows += [(Axis.TOTALS, metric, 0, slot, number, *[users // 10] * 3) for slot, number, users in cells]
     counts, weights = Counts(metrics, np.array(rows, ROW)), present_weights(experiment, "live")
-    return report(evidence_of(experiment, "live", counts, weights, 0, 1_000))
+    return report(evidence_of(experiment, "live", layout_of(experiment, "live", counts, 0), weights, 1_000))
 
 
 def test_a_newer_epoch_variant_and_metric_are_left_out():

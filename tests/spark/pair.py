@@ -11,6 +11,7 @@ from allocator.counting.spark.engine import SparkEngine
 from allocator.store.archive.tables import carried_batch, tables_of
 from allocator.store.formats import FORMAT
 from allocator.store.redis.stream import Batch, Volume
+from tests.counting.comparing import assert_equal, by_cell
 from tests.counting.world import NOW, batches_of, portion_of
 
 _MEMORY = 256 << 20
@@ -72,7 +73,7 @@ class Pair:
         assert found.keys() == expected.keys()
         for phase, counts in expected.items():
             assert found[phase].metrics == counts.metrics
-            assert_same_rows(sorted(found[phase].rows.tolist()), sorted(counts.rows.tolist()))
+            assert_equal(by_cell(found[phase]), by_cell(counts), tolerance=1e-9)
         self.assert_same_tallies()
         return {key for key, one in self.catalog.items() if (one.generation, 1) in counted}
 

@@ -64,6 +64,25 @@ def test_a_reader_never_sees_half_an_update(server):
     on_sums(server, scenario)
 
 
+def test_a_dimension_is_read_only_when_it_is_asked_for(server):
+    async def scenario(sums, _):
+        segments = {
+            "day": {"2027-01-02": counts(2, 20_000).rows},
+            "country": {"KR": counts(3, 9_000).rows, "US": counts(4, 1).rows},
+        }
+        await sums.publish(ME, PHASE, Counts(1, counts(1, 8_000).rows, segments))
+        assert (await sums.read(PHASE)).segments == (await sums.read(PHASE, "device")).segments == {}
+        found = await sums.read(PHASE, "country")
+        assert list(found.segments) == ["country"]
+        assert found.rows["units"].sum() == 8_000
+        assert {value: rows["units"].sum() for value, rows in found.segments["country"].items()} == {
+            "KR": 27_000,
+            "US": 4,
+        }
+
+    on_sums(server, scenario)
+
+
 def test_only_the_holder_of_the_lease_publishes(server):
     async def scenario(sums, _):
         with pytest.raises(Unavailable, match="lease"):

@@ -1,0 +1,27 @@
+"""Sums, cell by cell."""
+
+from collections import defaultdict
+
+import numpy as np
+
+
+def by_cell(counts, merged=()):
+    found = defaultdict(lambda: np.zeros(3))
+    for dimension, segments in {"": {"": counts.rows}, **counts.segments}.items():
+        for value, rows in segments.items():
+            for axis, metric, group, slot, key, *amounts in rows.tolist():
+                found[dimension, value, axis, metric, group, slot, 0 if axis in merged else key] += amounts
+    return found
+
+
+def assert_equal(found, expected, tolerance=1e-5):
+    """Values of a billion that cancel within a user leave errors of 1e-7."""
+    nothing = [0, 0, 0]
+    for cell in found.keys() | expected.keys():
+        (units, *amounts), (true_units, *true_amounts) = (one.get(cell, nothing) for one in (found, expected))
+        assert units == true_units, cell
+        assert np.allclose(amounts, true_amounts, rtol=tolerance, atol=tolerance), (
+            cell,
+            amounts,
+            true_amounts,
+        )
