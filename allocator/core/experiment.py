@@ -4,10 +4,10 @@ from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
 
-from allocator.core.cells import Periods
 from allocator.core.definition import Definition, Layer
 from allocator.core.fields import seconds
 from allocator.core.metric import Metric
+from allocator.core.periods import Periods
 
 State = Literal["draft", "shadow", "running", "paused", "shipped", "stopped"]
 PhaseName = Literal["shadow", "live", "holdback"]

@@ -1,8 +1,5 @@
-"""The `.sql` files, and the tables that they take in."""
+"""The tables that the `.sql` files take in."""
 
-from functools import cache
-from importlib.resources import files
-from importlib.resources.abc import Traversable
 
 import numpy as np
 import pyarrow as pa
@@ -20,18 +17,6 @@ COLUMNS: dict[Kind, list[str]] = {
     "events": [name for name in SCHEMAS["events"].names if name != "event_id"],
     "definitions": ["generation", "state", "batch"],
 }  # fmt: skip
-
-_FOLDER = files("allocator.counting") / "sql"
-
-
-@cache
-def source(name: str) -> str:
-    return (_FOLDER / f"{name}.sql").read_text()
-
-
-def all_sources(folder: Traversable = _FOLDER) -> str:
-    entries = sorted(folder.iterdir(), key=lambda entry: entry.name)
-    return "".join(all_sources(entry) if entry.is_dir() else entry.read_text() for entry in entries)
 
 
 def as_incoming(facts: pa.Table) -> pa.Table:

@@ -20,7 +20,8 @@ from allocator.counting.duck.errors import as_engine_errors
 from allocator.counting.duck.reader import DuckReader
 from allocator.counting.duck.statements import connect, lending, number, query, run
 from allocator.counting.engine import Portion
-from allocator.counting.sources import all_sources, as_incoming
+from allocator.counting.sources import as_incoming
+from allocator.counting.sql_files import all_sources
 from allocator.counting.units import MEMORY_PER_ROW
 from allocator.stats.counts import Counts
 from allocator.store.batches import Kind

@@ -11,7 +11,7 @@ from allocator.core.cells import PhaseId
 from allocator.counting.duck.attribution import gather, ranges_of_units
 from allocator.counting.duck.errors import as_engine_errors
 from allocator.counting.duck.statements import Connection, number, run
-from allocator.counting.sources import source
+from allocator.counting.sql_files import source
 from allocator.counting.units import KEPT_FROM, Totals, Units, totals_by_metric
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import duckdb
 import pyarrow as pa
 
-from allocator.counting.sources import source
+from allocator.counting.sql_files import source
 
 Connection = duckdb.DuckDBPyConnection
 

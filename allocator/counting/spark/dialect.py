@@ -7,7 +7,7 @@ from typing import NamedTuple
 import sqlglot
 from sqlglot import ErrorLevel, exp
 
-from allocator.counting.sources import source
+from allocator.counting.sql_files import source
 
 _TYPES = {exp.DType.UBIGINT: exp.DType.BIGINT, exp.DType.UTINYINT: exp.DType.INT}
 

@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from allocator.counting.sources import source
 from allocator.counting.spark.dialect import Effect, Step, translate
 from allocator.counting.spark.session import Session
+from allocator.counting.sql_files import source
 
 _BROADCAST_ROWS = 100_000
 _frame_numbers = count()

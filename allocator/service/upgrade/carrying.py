@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from allocator.core.cells import Book, Periods
+from allocator.core.cells import Book
 from allocator.core.experiment import Experiment, PhaseName
 from allocator.core.metric import Metric
+from allocator.core.periods import Periods
 from allocator.stats.counts import EVERY_METRIC, Axis
 from allocator.store.archive.tables import carried_batch
 from allocator.store.redis import format_1, keys
