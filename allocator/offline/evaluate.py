@@ -7,8 +7,8 @@ import numpy as np
 
 from allocator.core.errors import Invalid
 from allocator.offline.labels import BLANK, Labels, labels, without_point
-from allocator.offline.numbers import numbers, refuse_cells
-from allocator.offline.source import Source, usable_rows, zero_filled
+from allocator.offline.numbers import numbers, refuse_cells, zero_filled
+from allocator.offline.source import Source, usable_rows
 from allocator.offline.tables import Column
 from allocator.offline.totals import Grouping
 from allocator.offline.variants import natural, one_spelling

@@ -12,10 +12,10 @@ from allocator.core.metric_kinds import MetricType
 from allocator.counting.cells import Segments, UnitColumns, Users, count_cells, count_conversions
 from allocator.offline import exports
 from allocator.offline.labels import Codes
+from allocator.offline.numbers import Numbers, zero_filled
 from allocator.offline.per_user import Units
 from allocator.offline.request import Request
 from allocator.offline.rows import Rows
-from allocator.offline.source import zero_filled
 from allocator.offline.variants import natural, shares
 from allocator.stats.arrays import Floats
 from allocator.stats.counts import Counts
@@ -57,7 +57,7 @@ def report_on_units(units: Units, request: Request, title: str, notes: list[str]
     for metric, own in zip(metrics, totals, strict=True):
         if metric.kind.is_binary:
             continue
-        total = np.asarray(own.total, dtype=float)[compared]
+        total = np.asarray(own.total)[compared]
         per = None if own.per is None else np.asarray(own.per)[compared]
         amounts[metric.key] = largest_amounts(variants, total, per)
         if metric.type == "value":
@@ -125,9 +125,9 @@ def _report(evidence: Evidence, layout: Layout, request: Request, title: str, no
     return split
 
 
-def _payers(totals: Floats, variants: Codes, count: int) -> tuple[Floats, ...]:
+def _payers(totals: Numbers, variants: Codes, count: int) -> tuple[Floats, ...]:
     paid = totals != 0
-    values, variants = totals[paid], variants[paid]
+    values, variants = totals[paid].astype(float), variants[paid]
     most, rng = 2 * _MOST_PAYERS // count, np.random.default_rng(0)
     by_variant = (np.sort(values[variants == at]) for at in range(count))
     return tuple(own if len(own) <= most else rng.choice(own, most, replace=False) for own in by_variant)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from allocator.core.cells import Group
 from allocator.core.errors import Invalid
 from allocator.offline.labels import Codes, Labels
-from allocator.offline.numbers import Numbers
+from allocator.offline.numbers import Numbers, blanks
 from allocator.offline.tables import Column, Table
 from allocator.stats.arrays import Bools
 from allocator.stats.results import Phase
@@ -37,7 +37,7 @@ def is_export(table: Table) -> bool:
 
 
 def groups(reasons: Labels) -> Codes:
-    return np.array([_GROUPS.get(name, Group.COMPARED) for name in reasons.names], np.int32)[reasons.codes]
+    return np.array([_GROUPS.get(name, Group.COMPARED) for name in reasons.names], np.int8)[reasons.codes]
 
 
 def is_apart(reasons: Labels) -> Bools:
@@ -64,7 +64,7 @@ def bandit_epochs(epochs: Labels, reasons: Labels) -> list[int] | None:
 def coverage(totals: Sequence[Numbers], metrics: Sequence[Metric]) -> Coverage:
     checked, late, notes = list(metrics), {}, []
     for position, (metric, values) in enumerate(zip(metrics, totals, strict=True)):
-        covered = ~np.isnan(values)
+        covered = ~blanks(values)
         if not covered.any():
             cause = f"{metric.key} is blank in the export, since the live report withholds it, and says why"
             if position == 0 or metric.guardrail:

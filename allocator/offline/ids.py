@@ -2,6 +2,7 @@
 
 import re
 from contextlib import closing
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from allocator.offline.labels import NO_LABEL, WHOLE_WITH_POINT, Codes, as_text,
 from allocator.offline.tables import Column, Table
 from allocator.stats.arrays import Bools
 
-Digests = NDArray[np.int64]
+Digests = NDArray[np.signedinteger[Any]]
 
 NO_ID = np.iinfo(np.int64).min
 
@@ -34,8 +35,7 @@ def id_digests(column: Column, *, is_only_file: bool) -> Digests:
     """Whole numbers are their own digests, unless another file may have the same ids as text."""
     cells = column.cells
     if is_only_file and pa.types.is_signed_integer(cells.type):
-        cells = cells.cast(pa.int64())
-        return np.asarray((cells.fill_null(NO_ID) if cells.null_count else cells).to_numpy())
+        return np.asarray((cells.cast(pa.int64()).fill_null(NO_ID) if cells.null_count else cells).to_numpy())
     try:
         text = pa.table({"id": pa.chunked_array(map(_id_text, cells.chunks), pa.string())})
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:

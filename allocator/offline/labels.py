@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from allocator.core.errors import Invalid
-from allocator.offline.tables import Column
+from allocator.offline.tables import Column, narrowed
 from allocator.stats.arrays import Bools
 
-Codes = NDArray[np.int32]
+Codes = NDArray[np.signedinteger[Any]]
 Selection = Bools | NDArray[np.integer[Any]]  # of rows: a mask, or their numbers
 
 BLANK = -1
@@ -25,6 +25,7 @@ NO_LABEL = ("", "NULL", "null", "NaN", "nan", "#N/A", "\\N")
 # One blank in a column of whole numbers makes pandas write them all as 1.0.
 WHOLE_WITH_POINT = r"^(-?\d+)[.,]0+$"
 
+_FIRST_ROWS = 1 << 16
 _UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x1f\x7f-\x9f\u200b\ufeff]")
 # An export puts an apostrophe before text that a spreadsheet would run as a formula.
 _ESCAPED = re.compile(r"^'(?=[=+\-@])")
@@ -37,7 +38,7 @@ class Labels:
 
     @classmethod
     def all_alike(cls, name: str, rows: int) -> "Labels":
-        return cls([name], np.zeros(rows, dtype=np.int32))
+        return cls([name], np.zeros(rows, dtype=np.int8))
 
     @classmethod
     def joined(cls, parts: Sequence["Labels"]) -> "Labels":
@@ -77,12 +78,17 @@ def labels(column: Column) -> Labels:
     raw_names = distinct.to_pylist()
     names: dict[str, int] = {}
     merged = [BLANK] * len(raw_names)
-    # A dictionary that came with the file may have any order, and values that no row has.
-    for code in pc.unique(pa.array(codes)).to_pylist():
+    for code in _as_they_appear(codes, len(raw_names)):
         name = _ESCAPED.sub("", _UNPRINTABLE.sub(" ", unicodedata.normalize("NFC", raw_names[code])).strip())
         if name not in NO_LABEL:
             merged[code] = names.setdefault(name, len(names))
     return Labels(list(names), _recoded(codes, merged))
+
+
+def _as_they_appear(codes: Codes, count: int) -> list[int]:
+    """A dictionary that came with the file may have any order, and values that no row has."""
+    seen = pc.unique(codes[:_FIRST_ROWS])
+    return list((seen if len(seen) == count else pc.unique(codes)).to_pylist())
 
 
 def without_point(name: str) -> str:
@@ -96,11 +102,12 @@ def distinct_text(column: Column) -> tuple[pa.Array, Codes]:
         distinct = as_text(encoded.chunks[-1].dictionary)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise not_text(column) from error
-    indices = pa.chunked_array([chunk.indices for chunk in encoded.chunks]).cast(pa.int32())
-    if indices.null_count:
-        indices = indices.fill_null(len(distinct))
+    indices = (chunk.indices for chunk in encoded.chunks)
+    if encoded.null_count:
+        blank = len(distinct)
+        indices = (own.cast(pa.int32()).fill_null(blank) for own in indices)
         distinct = pa.concat_arrays([distinct, pa.array([""])])
-    return distinct, indices.to_numpy()
+    return distinct, narrowed(indices).to_numpy()
 
 
 def as_text(cells: pa.Array) -> pa.Array:
@@ -119,4 +126,4 @@ def not_text(column: Column) -> Invalid:
 def _recoded(codes: Codes, new_codes: list[int]) -> Codes:
     if new_codes == list(range(len(new_codes))):
         return codes
-    return np.array([*new_codes, BLANK], dtype=np.int32)[codes]
+    return np.asarray(narrowed([pa.array([*new_codes, BLANK])]).to_numpy()[codes])

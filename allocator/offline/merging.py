@@ -8,10 +8,10 @@ import numpy as np
 from allocator.core.errors import Invalid
 from allocator.offline.ids import copies, first_rows, row_digests
 from allocator.offline.labels import Codes
-from allocator.offline.numbers import Numbers
+from allocator.offline.numbers import Numbers, zero_filled
 from allocator.offline.request import Request
 from allocator.offline.rows import Origin, Rows
-from allocator.offline.source import counted, zero_filled
+from allocator.offline.source import counted
 from allocator.stats.arrays import ROUNDING, Bools, Floats
 
 

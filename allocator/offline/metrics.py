@@ -9,9 +9,8 @@ from allocator.core.columns import before_column, per_column
 from allocator.core.errors import Invalid
 from allocator.core.metric_kinds import MetricType
 from allocator.counting.cells import UnitTotals
-from allocator.offline.numbers import Numbers
+from allocator.offline.numbers import Numbers, zero_filled
 from allocator.offline.request import MetricOption, Request
-from allocator.offline.source import zero_filled
 from allocator.offline.tables import Table, fold
 
 NO_COVARIATE = "none"
@@ -70,8 +69,8 @@ class TypedMetric:
         if self.type == "conversion":
             total = np.minimum(total, 1)
         if self.cap:
-            total = np.clip(total, -self.cap, self.cap)
-            before = None if before is None else np.clip(before, -self.cap, self.cap)
+            total = np.clip(total, -self.cap, self.cap, dtype=float)
+            before = None if before is None else np.clip(before, -self.cap, self.cap, dtype=float)
         return UnitTotals(total, per, before, per_before)
 
 

@@ -1,5 +1,6 @@
 """A column's cells as numbers, however a spreadsheet spelt them."""
 
+from contextlib import suppress
 from typing import Any, Literal
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from allocator.core.errors import Invalid
 from allocator.offline.labels import distinct_text
-from allocator.offline.tables import Column
+from allocator.offline.tables import Column, narrowed
 from allocator.stats.arrays import Bools, Floats
 
 # Integers or floats, as the file has them, which spares a copy. A blank is NaN.
@@ -47,6 +48,15 @@ def numbers(column: Column, decimal: Decimal | None = None, *, whole: bool = Fal
     return values
 
 
+def blanks(values: Numbers) -> Bools:
+    return np.isnan(values) if values.dtype.kind == "f" else np.zeros(len(values), dtype=bool)
+
+
+def zero_filled(values: Numbers) -> Numbers:
+    blank = blanks(values)
+    return np.where(blank, 0, values) if blank.any() else values
+
+
 def refuse_cells(column: Column, wrong: Bools, fault: str) -> None:
     if wrong.any():
         row = int(wrong.argmax())
@@ -63,6 +73,8 @@ def _plain_numbers(column: Column, decimal: Decimal | None, whole: bool) -> Numb
     elif pa.types.is_decimal(kind):
         cells = cells.cast(pa.float64())
     elif pa.types.is_string(kind):
+        with suppress(pa.ArrowInvalid):
+            return np.asarray(narrowed(chunk.cast(pa.int64()) for chunk in cells.chunks).to_numpy())
         if whole or decimal == "comma" or column.table.delimiter == ";":
             return None
         try:

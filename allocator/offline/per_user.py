@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import numpy as np
-
 from allocator.offline import exports, user_column
 from allocator.offline.ids import numbered, repeated
 from allocator.offline.labels import Codes
 from allocator.offline.merging import identical_rows, merged, mixed_rows, renumbered
 from allocator.offline.metrics import MetricColumns, TypedMetric, find_metrics
+from allocator.offline.numbers import blanks
 from allocator.offline.request import Request
 from allocator.offline.rows import Origin, Rows, Wanted, read_rows
 from allocator.offline.source import Source, counted
@@ -90,10 +89,10 @@ def _with_usable_covariate(
     if not all(name in rows.numbers for name in metric.covariates):
         notes.append(f"{covariate} does not hold only numbers, so it is not the covariate of {metric.key}.")
         return replace(metric, before=None, per_before=None)
-    has_blanks = any(np.isnan(rows.numbers[name]).any() for name in metric.covariates)
-    blanks = ", with its blanks as 0" if has_blanks else ""
+    has_blanks = any(blanks(rows.numbers[name]).any() for name in metric.covariates)
+    filling = ", with its blanks as 0" if has_blanks else ""
     notes.append(
-        f"{covariate} is the covariate of {metric.key}{blanks}. If it was not measured before the "
+        f"{covariate} is the covariate of {metric.key}{filling}. If it was not measured before the "
         f"experiment, add --covariate {metric.key}=none."
     )
     return metric

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,12 +15,13 @@ import pyarrow.parquet
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
 
 from allocator.core.errors import Invalid
-from allocator.offline.tables import Table, fold, reading
+from allocator.offline.tables import Table, fold, narrowed, reading
 
 _PARQUET = b"PAR1"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 100
+_ROWS_AT_ONCE, _BYTES_AT_ONCE = 1 << 17, 1 << 20
 
 
 def open_table(
@@ -63,15 +65,26 @@ class _Parquet:
     names: list[str]
 
     def read(self, places: list[int], labels: list[int]) -> pa.Table:
-        wanted, dictionaries = ([self.names[at] for at in chosen] for chosen in (places, labels))
-        with pyarrow.parquet.ParquetFile(self.path, read_dictionary=dictionaries, pre_buffer=False) as file:
-            return file.read(wanted).select(wanted)
+        with ThreadPoolExecutor(pa.cpu_count()) as threads:
+            columns = threads.map(lambda at: self._column(self.names[at], at in labels), places)
+            return pa.table(list(columns), list(map(str, places)))
 
     def batches(self, places: list[int]) -> Iterator[pa.RecordBatch]:
-        wanted = [self.names[at] for at in places]
-        with pyarrow.parquet.ParquetFile(self.path, pre_buffer=False, buffer_size=1 << 20) as file:
-            for batch in file.iter_batches(columns=wanted, use_threads=False):
-                yield batch.select(wanted)
+        return self._batches([self.names[at] for at in places])
+
+    def _column(self, name: str, is_label: bool) -> pa.ChunkedArray:
+        chunks = (batch.column(0) for batch in self._batches([name], [name] if is_label else None))
+        if (first := next(chunks, None)) is None:
+            return pa.chunked_array([], pa.null())
+        every = itertools.chain([first], chunks)
+        return narrowed(every) if pa.types.is_signed_integer(first.type) else pa.chunked_array(every)
+
+    def _batches(self, names: list[str], labels: list[str] | None = None) -> Iterator[pa.RecordBatch]:
+        with pyarrow.parquet.ParquetFile(
+            self.path, read_dictionary=labels, pre_buffer=False, buffer_size=_BYTES_AT_ONCE
+        ) as file:
+            for batch in file.iter_batches(_ROWS_AT_ONCE, columns=names, use_threads=False):
+                yield batch.select(names)
 
 
 def _open_csv(path: Path, expected: Sequence[str], encoding: str) -> Table:
@@ -96,20 +109,20 @@ class _Csv:
     encoding: str
 
     def read(self, places: list[int], labels: list[int]) -> pa.Table:
-        return pyarrow.csv.read_csv(self.path, *self._options(places, labels, pa.string())).slice(1)
+        return pyarrow.csv.read_csv(self.path, *self._options(places, labels, pa.string()))
 
     def batches(self, places: list[int]) -> Iterator[pa.RecordBatch]:
         """As bytes, since a column that nobody asked for need not be in the file's encoding."""
         with pyarrow.csv.open_csv(self.path, *self._options(places, [], pa.binary())) as reader:
-            for at, batch in enumerate(reader):
-                yield batch if at else batch.slice(1)
+            yield from reader
 
     def _options(self, places: list[int], labels: list[int], kind: pa.DataType) -> tuple[Any, Any, Any]:
-        """The header and blank lines are read as rows, so that messages can give true row numbers."""
+        """Blank lines are read as rows, so that messages can give true row numbers."""
         return (
             pyarrow.csv.ReadOptions(
                 column_names=list(map(str, range(len(self.header.names)))),
                 skip_rows=self.header.rows_above,
+                skip_rows_after_names=1,  # the header, which may span lines
                 encoding=self.encoding,
             ),
             pyarrow.csv.ParseOptions(

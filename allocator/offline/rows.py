@@ -12,9 +12,9 @@ from allocator.core.errors import Invalid
 from allocator.offline import exports
 from allocator.offline.ids import NO_ID, Digests, id_digests
 from allocator.offline.labels import BLANK, Labels, Selection, labels
-from allocator.offline.numbers import Numbers, numbers, refuse_cells
+from allocator.offline.numbers import Numbers, numbers, refuse_cells, zero_filled
 from allocator.offline.request import Request
-from allocator.offline.source import Source, usable_rows, zero_filled
+from allocator.offline.source import Source, usable_rows
 from allocator.offline.tables import Column, Table
 from allocator.offline.totals import Grouping
 from allocator.offline.variants import control_first, named_by_file, natural, one_spelling

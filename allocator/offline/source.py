@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from allocator.core.errors import Invalid
-from allocator.offline.numbers import Decimal, Numbers
+from allocator.offline.numbers import Decimal, Numbers, blanks
 from allocator.offline.readers import open_table
 from allocator.offline.tables import Column, Table
 from allocator.offline.totals import Grouping, total_rows
@@ -41,8 +41,8 @@ def usable_rows(
     notes: list[str],
 ) -> Bools:
     """A blank among `amounts` may stand for 0, if the user says so; a blank key never can."""
-    blanks = {name: np.isnan(values) for name, values in amounts.items()} | dict(blank_keys)
-    first, *others = blanks.values()
+    blank_cells = {name: blanks(values) for name, values in amounts.items()} | dict(blank_keys)
+    first, *others = blank_cells.values()
     keep = ~first
     if first.any():
         keep = ~np.logical_and.reduce([first, *others])
@@ -51,7 +51,7 @@ def usable_rows(
         totals = total_rows(columns, list(amounts.values()), grouping, keep)
         keep[totals] = False
         notes += [_totals_note(table, totals)] if totals else []
-    for name, blank in blanks.items():
+    for name, blank in blank_cells.items():
         if not blank.any() or not (gaps := blank & keep).any():
             continue
         column, rows = columns[name], counted(int(gaps.sum()), "row")
@@ -69,11 +69,6 @@ def usable_rows(
     if not keep.any():
         raise Invalid(f"{table.path.name} has no rows with data.")
     return keep
-
-
-def zero_filled(values: Numbers) -> Numbers:
-    blank = np.isnan(values)
-    return np.where(blank, 0, values) if blank.any() else values
 
 
 def counted(count: int, noun: str) -> str:

@@ -2,17 +2,19 @@
 
 import difflib
 import unicodedata
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from allocator.core.errors import Invalid
 
 _NAMES_SHOWN = 20
+_INTEGERS = [pa.int8(), pa.int16(), pa.int32(), pa.int64()]
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,19 @@ class Table:
             shown = known if len(known) <= _NAMES_SHOWN else [*nearest[:_NAMES_SHOWN], "..."]
             raise Invalid(f"{self.path.name} has no column {name!r}; its columns are {', '.join(shown)}.")
         return found[0]
+
+
+def narrowed(chunks: Iterable[pa.Array]) -> pa.ChunkedArray:
+    """Integers in the smallest type that holds them. Fresh memory costs more time than reading them does."""
+    narrow = [chunk.cast(_smallest_type(chunk), safe=False) for chunk in chunks]
+    widest = max((chunk.type for chunk in narrow), key=_INTEGERS.index, default=pa.int8())
+    return pa.chunked_array([chunk.cast(widest) for chunk in narrow], widest)
+
+
+def _smallest_type(integers: pa.Array) -> pa.DataType:
+    largest = max(abs(end or 0) for end in pc.min_max(integers).as_py().values())
+    # With room to spare, so that adding 1 or changing the sign cannot overflow.
+    return next((kind for kind in _INTEGERS if largest < 2 ** (kind.bit_width - 1) - 1), pa.int64())
 
 
 def fold(name: str) -> str:

@@ -70,7 +70,7 @@ def rows_look_like_users(
 def repeats_matter(users: Digests, variants: Codes) -> bool:
     """Were a user's rows all alike, the variance would grow by the pairs of them over the rows."""
     # Only within a variant: each one's file may number its users from 1.
-    in_variants = (users * MAX_VARIANTS + variants)[users != NO_ID]
+    in_variants = (users.astype(np.int64) * MAX_VARIANTS + variants)[users != NO_ID]
     _, extra_rows = np.unique(repeated(in_variants), return_counts=True)
     return bool(extra_rows @ (extra_rows + 1) > _TOLERATED_INFLATION * len(users))
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from allocator.stats.arrays import Floats, Ints, ratio
+from allocator.stats.arrays import Ints, ratio
 from allocator.stats.moments import Moments
 from allocator.stats.sums import Amounts, Sample
 
@@ -23,16 +23,18 @@ class Outlier(NamedTuple):
     capped: Sample | None
 
 
-def largest_amounts(variants: NDArray[Any], totals: Floats, pers: Floats | None = None) -> Amounts:
+def largest_amounts(
+    variants: NDArray[Any], totals: NDArray[Any], pers: NDArray[Any] | None = None
+) -> Amounts:
     """Of units that are known one by one, all that `outlier_in` needs. That is none, unless one is huge."""
     chosen = np.zeros(0, dtype=np.intp)
     if len(totals):
-        mean = totals.mean()
+        mean = totals.mean(dtype=float)
         reach = max(totals.max() - mean, mean - totals.min())
-        if 4 * reach**2 > totals @ totals - len(totals) * mean**2:
+        if 4 * reach**2 > np.einsum("i,i", totals, totals, dtype=float) - len(totals) * mean**2:
             count = min(_units_cut(int(np.count_nonzero(totals))) + 1, len(totals))
             chosen = np.argpartition(np.abs(totals), -count)[-count:]
-    total, per = totals[chosen], np.ones(len(chosen)) if pers is None else pers[chosen]
+    total, per = totals[chosen].astype(float), np.ones(len(chosen)) if pers is None else pers[chosen]
     return Amounts(variants[chosen], np.ones(len(chosen)), total, total**2, per, total * per)
 
 

@@ -9,6 +9,7 @@ from typer.core import TyperCommand
 
 from allocator.cli.offline.commands import Alpha, AsJson, _show
 from allocator.cli.offline.options import Decimal, Encoding, Missing, Sheet, Totals, column
+from allocator.cli.offline.startup import lean
 from allocator.core.errors import Invalid
 
 app = typer.Typer()
@@ -35,6 +36,7 @@ def _of_metrics(metavar: str, text: str) -> Any:
 
 
 @app.command(cls=_KeepingOrder)
+@lean()
 def analyze(
     context: typer.Context,
     files: Annotated[

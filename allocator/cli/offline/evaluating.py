@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from allocator.cli.offline.commands import AsJson, _show
 from allocator.cli.offline.options import Decimal, Encoding, Missing, Sheet, Totals, column
+from allocator.cli.offline.startup import lean
 
 app = typer.Typer()
 evaluate = typer.Typer(help="Judge a policy or a model from a log.", no_args_is_help=True)
@@ -17,6 +18,7 @@ File = Annotated[Path, Argument(metavar="FILE", help="CSV, Parquet or Excel.", s
 
 
 @evaluate.command()
+@lean()
 def policy(
     file: File,
     action: Annotated[str, column("The action that was taken.")],
@@ -52,6 +54,7 @@ def policy(
 
 
 @evaluate.command()
+@lean()
 def model(
     file: File,
     label: Annotated[str, column("What happened: 0 or 1.")],

@@ -4,10 +4,10 @@
 CREATE OR REPLACE TEMP TABLE moments AS
 SELECT
     phase, profile, metric, grp, slot, epoch,
-    count(nullif(total, 0)) AS with_total, sum(total) AS totals, sum(total * total) AS total_squares,
-    count(nullif(per, 0)) AS with_per, sum(per) AS pers, sum(per * per) AS per_squares,
-    count(nullif(before, 0)) AS with_before, sum(before) AS befores, sum(before * before) AS before_squares,
-    count(nullif(per_before, 0)) AS with_per_before, sum(per_before) AS per_befores,
+    count_if(total <> 0) AS with_total, sum(total) AS totals, sum(total * total) AS total_squares,
+    count_if(per <> 0) AS with_per, sum(per) AS pers, sum(per * per) AS per_squares,
+    count_if(before <> 0) AS with_before, sum(before) AS befores, sum(before * before) AS before_squares,
+    count_if(per_before <> 0) AS with_per_before, sum(per_before) AS per_befores,
     sum(per_before * per_before) AS per_before_squares,
     sum(total * per) AS total_x_per, sum(total * before) AS total_x_before,
     sum(total * per_before) AS total_x_per_before, sum(per * before) AS per_x_before,
