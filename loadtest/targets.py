@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from loadtest import assigning, crowding, growing, ingesting, offline, peers, starting
+from loadtest import analyzing, assigning, crowding, growing, ingesting, offline, peers, starting
 from loadtest.table import Row, print_rows
 
 
@@ -22,6 +22,7 @@ def main() -> int:
         "experiments": growing.experiments,
         "starting": starting.starting,
         "offline": lambda _: [Row(*row) for row in offline.measure()],
+        "analyzing": lambda _: list(analyzing.measure()),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"by default all of: {', '.join(parts)}")

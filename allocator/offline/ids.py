@@ -1,6 +1,8 @@
 """Users' ids and whole rows as 64-bit digests, which are quicker to compare than text."""
 
+import itertools
 import re
+from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
@@ -8,42 +10,45 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from allocator.counting.duck.statements import Connection, connect
+from allocator.counting.duck.statements import connect
 from allocator.offline.labels import NO_LABEL, WHOLE_WITH_POINT, Codes, as_text, not_text
-from allocator.offline.tables import Column, Table
+from allocator.offline.tables import Table, narrowed
 from allocator.stats.arrays import Bools
 
 Digests = NDArray[np.signedinteger[Any]]
 
 NO_ID = np.iinfo(np.int64).min
 
+_LAST_BITS = (1 << 24) - 1
 _ROW_NUMBERS = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
-_ROWS_AT_ONCE = 1 << 17
-_DIGESTS = """
-WITH
-trimmed AS (
-    SELECT CASE WHEN prefix(id, ' ') OR suffix(id, ' ') THEN trim(id) ELSE coalesce(id, '') END AS id FROM ids
-),
-tidy AS (
-    SELECT CASE WHEN suffix(id, '.0') THEN regexp_replace(id, $whole, '\\1') ELSE id END AS id FROM trimmed
-)
-SELECT CASE WHEN list_contains($blanks, id) THEN $no_id ELSE (hash(id) >> 1)::BIGINT END AS digest FROM tidy
+# Tidying takes longer than hashing, so only the ids that may need it get it.
+_OF_IDS = """
+SELECT
+    CASE
+        WHEN strlen(id) > $longest_blank AND NOT (prefix(id, ' ') OR suffix(id, ' ') OR suffix(id, '.0'))
+        THEN (hash(id) >> 1)::BIGINT
+        WHEN id IS NULL OR list_contains($blanks, trim(id)) THEN $no_id
+        ELSE (hash(regexp_replace(trim(id), $whole, '\\1')) >> 1)::BIGINT
+    END AS digest
+FROM piece
 """
+_OF_ROWS = "SELECT (hash(*COLUMNS(*)) >> 1)::BIGINT AS digest FROM piece"
 
 
-def id_digests(column: Column, *, is_only_file: bool) -> Digests:
+def id_digests(name: str, pieces: Iterator[pa.ChunkedArray], *, is_only_file: bool) -> Digests:
     """Whole numbers are their own digests, unless another file may have the same ids as text."""
-    cells = column.cells
-    if is_only_file and pa.types.is_signed_integer(cells.type):
-        return np.asarray((cells.cast(pa.int64()).fill_null(NO_ID) if cells.null_count else cells).to_numpy())
+    first = next(pieces, pa.chunked_array([], pa.int64()))
+    pieces = itertools.chain([first], pieces)
+    if is_only_file and pa.types.is_signed_integer(first.type):
+        ids = narrowed(chunk for piece in pieces for chunk in piece.chunks)
+        return np.asarray((ids.cast(pa.int64()).fill_null(NO_ID) if ids.null_count else ids).to_numpy())
+    text = (pa.table({"id": pa.chunked_array(map(_id_text, piece.chunks), pa.string())}) for piece in pieces)
+    longest = max(map(len, NO_LABEL))
+    given = {"whole": WHOLE_WITH_POINT, "blanks": list(NO_LABEL), "longest_blank": longest, "no_id": NO_ID}
     try:
-        text = pa.table({"id": pa.chunked_array(map(_id_text, cells.chunks), pa.string())})
+        return _digests(text, _OF_IDS, given)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-        raise not_text(column) from error
-    with closing(_connect()) as connection:
-        connection.register("ids", text.to_reader(_ROWS_AT_ONCE))
-        given = {"whole": WHOLE_WITH_POINT, "blanks": list(NO_LABEL), "no_id": NO_ID}
-        return np.asarray(connection.execute(_DIGESTS, given).fetchnumpy()["digest"])
+        raise not_text(name, first.type) from error
 
 
 def _id_text(cells: pa.Array) -> pa.Array:
@@ -57,13 +62,14 @@ def _id_text(cells: pa.Array) -> pa.Array:
 def row_digests(table: Table) -> Digests:
     """Of all the columns, but for the row numbers that pandas adds."""
     places = [at for at, name in enumerate(table.names) if not _ROW_NUMBERS.fullmatch(name)]
-    parts = []
-    with closing(_connect()) as connection:
-        for batch in table.batches(places):
-            connection.register("batch", batch.rename_columns(list(map(str, places))))
-            found = connection.execute("SELECT hash(*COLUMNS(*)) AS digest FROM batch").fetchnumpy()
-            parts.append(np.asarray(found["digest"]).view(np.int64))
-    return np.concatenate(parts)
+    batches = (batch.rename_columns(list(map(str, places))) for batch in table.batches(places))
+    return _digests(batches, _OF_ROWS, {})
+
+
+def _digests(pieces: Iterator[pa.Table | pa.RecordBatch], query: str, given: dict[str, object]) -> Digests:
+    with closing(connect()) as connection:
+        parts = [connection.register("piece", piece).execute(query, given).fetchnumpy() for piece in pieces]
+    return np.concatenate([part["digest"] for part in parts])
 
 
 def repeated(digests: Digests) -> Digests:
@@ -77,6 +83,13 @@ def repeated(digests: Digests) -> Digests:
 
 def numbered(digests: Digests) -> Codes:
     """From 0 up, without gaps. Each row that has no id gets a number of its own."""
+    least = int(digests.min())
+    span = int(digests.max()) - least + 1
+    if span <= 2 * len(digests) and least != NO_ID:
+        places = np.subtract(digests, least, dtype=np.intp)
+        is_used = np.zeros(span, dtype=bool)
+        is_used[places] = True
+        return (np.cumsum(is_used, dtype=np.int32) - 1)[places]
     order = np.argsort(digests)
     ordered = digests[order]
     is_new = np.append(True, ordered[1:] != ordered[:-1]) | (ordered == NO_ID)
@@ -88,10 +101,12 @@ def numbered(digests: Digests) -> Codes:
 def copies(digests: Digests) -> Bools:
     """The rows whose digest an earlier row has."""
     is_copy = np.zeros(len(digests), dtype=bool)
-    if len(repeated(digests)):
-        codes = numbered(digests)
-        is_copy[:] = True
-        is_copy[first_rows(codes)] = False
+    if len(again := repeated(digests)):
+        # Numbering is slow, so a table of the repeated digests' last bits first rules out most rows.
+        may_repeat = np.zeros(_LAST_BITS + 1, dtype=bool)
+        may_repeat[again & _LAST_BITS] = True
+        rows = np.flatnonzero(may_repeat[digests & _LAST_BITS])
+        is_copy[np.delete(rows, first_rows(numbered(digests[rows])))] = True
     return is_copy
 
 
@@ -99,7 +114,3 @@ def first_rows(codes: Codes) -> Codes:
     rows = np.full(int(codes.max()) + 1, len(codes), dtype=np.int32)
     np.minimum.at(rows, codes, np.arange(len(codes), dtype=np.int32))
     return rows
-
-
-def _connect() -> Connection:
-    return connect(threads=str(pa.cpu_count()))

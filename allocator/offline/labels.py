@@ -101,7 +101,7 @@ def distinct_text(column: Column) -> tuple[pa.Array, Codes]:
         encoded = pc.dictionary_encode(column.cells).unify_dictionaries()
         distinct = as_text(encoded.chunks[-1].dictionary)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-        raise not_text(column) from error
+        raise not_text(column.name, column.cells.type) from error
     indices = (chunk.indices for chunk in encoded.chunks)
     if encoded.null_count:
         blank = len(distinct)
@@ -119,8 +119,8 @@ def as_text(cells: pa.Array) -> pa.Array:
     return text.fill_null("") if text.null_count else text
 
 
-def not_text(column: Column) -> Invalid:
-    return Invalid(f"Column {column.name!r} holds {column.cells.type}, not text or numbers.")
+def not_text(name: str, kind: pa.DataType) -> Invalid:
+    return Invalid(f"Column {name!r} holds {kind}, not text or numbers.")
 
 
 def _recoded(codes: Codes, new_codes: list[int]) -> Codes:

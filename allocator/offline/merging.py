@@ -25,8 +25,8 @@ def mixed_rows(
 ) -> Bools:
     """The rows of users who are in several variants."""
     variants = rows.variants
-    first = first_rows(users)[users]
-    strays = variants.codes != variants.codes[first]
+    first = first_rows(users)
+    strays = variants.codes != variants.codes[first][users]
     is_mixed = np.zeros(int(users.max()) + 1, dtype=bool)
     is_mixed[users[strays]] = True
     count = int(is_mixed.sum())
@@ -34,7 +34,7 @@ def mixed_rows(
         row = int(strays.argmax())
         raise Invalid(
             f"User {_cell(origins, request.user or '', row)!r} is in two variants, "
-            f"{variants.name_of(first[row])!r} and {variants.name_of(row)!r} (users in more than one: "
+            f"{variants.name_of(first[users[row]])!r} and {variants.name_of(row)!r} (users in more than one: "
             f"{count:,}); add --mixed-users drop to leave such users out."
         )
     if is_mixed.all():
@@ -48,6 +48,7 @@ def merged(rows: Rows, users: Codes, covariates: Collection[str], notes: list[st
     """A user has the sum of their rows, and the segment of their first row in their first epoch."""
     first = _enrolling_rows(users, rows.epochs.codes) if rows.epochs else first_rows(users)
     totals: dict[str, Numbers] = {}
+    users = users.astype(np.intp)  # or else each sum would make its own such copy
     for name, values in rows.numbers.items():
         values = zero_filled(values)
         # Added up, it would grow with the user's rows, and the treatment can change how many those are.

@@ -1,11 +1,12 @@
 """Files with a row for each user, or with several."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from allocator.offline import exports, user_column
-from allocator.offline.ids import numbered, repeated
+from allocator.offline.ids import Digests, numbered, repeated
 from allocator.offline.labels import Codes
 from allocator.offline.merging import identical_rows, merged, mixed_rows, renumbered
 from allocator.offline.metrics import MetricColumns, TypedMetric, find_metrics
@@ -53,7 +54,7 @@ def read_units(source: Source, tables: Sequence[Table], request: Request, notes:
     if not len(repeated(rows.users)):
         return Reading(units)
     if request.user:
-        return _by_user(units, numbered(rows.users), origins, request, notes)
+        return _by_user(units, rows.users, origins, request, notes)
     if is_export:
         notes.append("Users are enrolled more than once, so the rows are the units, and errors are by user.")
         return Reading(replace(units, users=numbered(rows.users)))
@@ -99,7 +100,7 @@ def _with_usable_covariate(
 
 
 def _by_user(
-    units: Units, users: Codes, origins: Sequence[Origin], request: Request, notes: list[str]
+    units: Units, ids: Digests, origins: Sequence[Origin], request: Request, notes: list[str]
 ) -> Reading:
     outcomes = {name for metric in units.metrics for name in metric.columns.outcomes}
     covariates = {name for metric in units.metrics for name in metric.columns.covariates} - outcomes
@@ -114,8 +115,11 @@ def _by_user(
                 notes.append(f"{key} has only 0 and 1, so a user converts once; --count {key} adds them up.")
         return replace(units, rows=by_user)
 
-    keep = ~mixed_rows(units.rows, users, origins, request, notes)
-    identical = identical_rows(origins) & keep
+    with ThreadPoolExecutor(1) as thread:
+        comparing = thread.submit(identical_rows, origins)
+        users = numbered(ids)
+        keep = ~mixed_rows(units.rows, users, origins, request, notes)
+        identical = comparing.result() & keep
     if not identical.any():
         return Reading(merge(keep, notes))
     rows = f"{counted(int(identical.sum()), 'row')} identical to an earlier one in every column"
@@ -126,4 +130,6 @@ def _by_user(
         notes.append(f"Counted {rows}.")
         return Reading(merge(keep, notes))
     notes.append(f"Counted {rows}; --duplicates drop leaves such rows out.")
-    return Reading(merge(keep, notes), without_identical=merge(keep & ~identical, []))
+    with ThreadPoolExecutor(1) as thread:
+        other = thread.submit(merge, keep & ~identical, [])
+        return Reading(merge(keep, notes), without_identical=other.result())

@@ -35,7 +35,7 @@ def open_table(
             signature = file.read(4)
         if signature == _PARQUET:
             names = pyarrow.parquet.read_schema(path).names
-            return Table(path, names, _Parquet(path, names))
+            return Table(path, names, _Parquet(path, names), is_columnar=True)
         if signature in _WORKBOOKS:
             return _open_workbook(path, expected, sheet)
         return _open_csv(path, expected, encoding)

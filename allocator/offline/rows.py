@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from allocator.core.columns import DAY
 from allocator.core.errors import Invalid
@@ -92,73 +95,78 @@ def _read_file(
     segment = exports.ENROLLED_AT if is_by_day else request.by
     reason = exports.REASON if wanted.is_export else None
     keys = [name for name in (request.variant, request.epoch, reason) if name]
-    labelled = [*keys, segment] if segment and not is_by_day else keys
-    named = [*keys, segment, *wanted.amounts, *wanted.optional, wanted.user]
-    columns = table.read([name for name in named if name], labels=labelled)
+    columns, values, users = _read_columns(source, table, [*keys, segment] if segment else keys, wanted)
 
     found = {name: labels(columns[name]) for name in keys}
     if reason and request.epoch:
         found[request.epoch] = _with_every_epoch(found[request.epoch], found[reason])
     blank_keys = {name: key.codes == BLANK for name, key in found.items()}
-    users = id_digests(columns[wanted.user], is_only_file=len(source.paths) == 1) if wanted.user else None
     if request.user and users is not None:
         blank_keys[request.user] = users == NO_ID
-    values = _read_numbers(source, columns, wanted)
     amounts = {name: values[name] for name in wanted.amounts}
-
     variants, epochs = found.get(request.variant or ""), found.get(request.epoch or "")
     grouping = Grouping(variants, epochs, has_counts=bool(request.users))
     keep = usable_rows(source, columns, blank_keys, amounts, grouping, notes)
     if request.users and request.conversions:
-        _check_conversions(
-            columns[request.conversions], amounts[request.conversions], amounts[request.users], keep, variants
-        )
+        excess = keep & (amounts[request.conversions] > zero_filled(amounts[request.users]))
+        whom = repr(variants.name_of(int(excess.argmax()))) if variants else "it"
+        refuse_cells(columns[request.conversions], excess, f"gives {whom} more conversions than users")
 
     segments = None
     if segment:
-        segments = labels(exports.days(columns[segment]) if is_by_day else columns[segment]).filled(
-            NO_SEGMENT
-        )
+        segments = labels(exports.days(columns[segment]) if is_by_day else columns[segment])
     rows = Rows(
         variants or Labels.all_alike(variant, len(keep)),
         values | {name: zero_filled(amount) for name, amount in amounts.items()},
         epochs,
-        segments,
+        segments and segments.filled(NO_SEGMENT),
         found.get(reason or ""),
         users,
     )
     if keep.all():
         return rows, keep
-    return replace(
-        rows.take(keep), variants=rows.variants.take(keep), epochs=epochs and epochs.take(keep)
-    ), keep
+    kept = replace(rows.take(keep), variants=rows.variants.take(keep), epochs=epochs and epochs.take(keep))
+    return kept, keep
+
+
+def _read_columns(
+    source: Source, table: Table, labelled: list[str], wanted: Wanted
+) -> tuple[dict[str, Column], dict[str, Numbers], Digests | None]:
+    """The cells, the numbers in them, and the users."""
+    numeric = list(dict.fromkeys([*wanted.amounts, *wanted.optional]))
+    dictionaries = [name for name in labelled if name != exports.ENROLLED_AT]
+    digest = partial(id_digests, wanted.user or "", is_only_file=len(source.paths) == 1)
+    with ThreadPoolExecutor(pa.cpu_count()) as threads:
+        users = None
+        if wanted.user and table.is_columnar:
+            # Ids may take more memory than all the rest, so they are digested as they are read.
+            batches = table.batches([table.find(wanted.user)])
+            users = threads.submit(digest, (pa.chunked_array(batch.columns) for batch in batches))
+        held = [wanted.user] if wanted.user and not users else []
+        columns = table.read([*labelled, *numeric, *held], labels=dictionaries)
+        if held:
+            users = threads.submit(digest, iter([columns[held[0]].cells]))
+        found = threads.map(lambda name: _numbers(columns[name], name, source, wanted), numeric)
+        values = {name: own for name, own in zip(numeric, found, strict=True) if own is not None}
+        return columns, values, users.result() if users else None
+
+
+def _numbers(column: Column, name: str, source: Source, wanted: Wanted) -> Numbers | None:
+    try:
+        values = numbers(column, source.decimal, whole=name in wanted.counts)
+    except Invalid:
+        if name in wanted.guessed:
+            return None
+        raise
+    if name in wanted.denominators:
+        refuse_cells(column, values < 0, "is negative, and so cannot be divided by")
+    return values
 
 
 def _with_every_epoch(epochs: Labels, reasons: Labels) -> Labels:
     """The holdout and the random bucket need none, so they join the first."""
     names = epochs.names or ["0"]
     return Labels(names, np.where(exports.is_apart(reasons) & (epochs.codes == BLANK), 0, epochs.codes))
-
-
-def _read_numbers(source: Source, columns: Mapping[str, Column], wanted: Wanted) -> dict[str, Numbers]:
-    values = {}
-    for name in dict.fromkeys([*wanted.amounts, *wanted.optional]):
-        try:
-            values[name] = numbers(columns[name], source.decimal, whole=name in wanted.counts)
-        except Invalid:
-            if name not in wanted.guessed:
-                raise
-        if name in wanted.denominators:
-            refuse_cells(columns[name], values[name] < 0, "is negative, and so cannot be divided by")
-    return values
-
-
-def _check_conversions(
-    column: Column, conversions: Numbers, users: Numbers, keep: Bools, variants: Labels | None
-) -> None:
-    excess = keep & (conversions > zero_filled(users))
-    whom = repr(variants.name_of(int(excess.argmax()))) if variants else "it"
-    refuse_cells(column, excess, f"gives {whom} more conversions than users")
 
 
 def _joined(parts: Sequence[Rows]) -> Rows:

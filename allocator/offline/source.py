@@ -54,16 +54,16 @@ def usable_rows(
     for name, blank in blank_cells.items():
         if not blank.any() or not (gaps := blank & keep).any():
             continue
-        column, rows = columns[name], counted(int(gaps.sum()), "row")
+        rows = counted(int(gaps.sum()), "row")
         if source.missing == "drop":
             keep &= ~gaps
-            notes.append(f"Left out {rows} of {table.path.name} with no value for {column.name}.")
+            notes.append(f"Left out {rows} of {table.path.name} with no value for {name}.")
         elif source.missing == "zero" and name not in blank_keys:
-            notes.append(f"Counted {column.name} as 0 in {rows} of {table.path.name} with no value.")
+            notes.append(f"Counted {name} as 0 in {rows} of {table.path.name} with no value.")
         else:
             zero = "--missing zero to count it as 0, or " if name not in blank_keys else ""
             raise Invalid(
-                f"Column {column.name!r} has no value in row {table.first_row + int(gaps.argmax())} of "
+                f"Column {name!r} has no value in row {table.first_row + int(gaps.argmax())} of "
                 f"{table.path.name} ({rows} in all): add {zero}--missing drop to leave such rows out."
             )
     if not keep.any():

@@ -40,6 +40,7 @@ class Table:
     reader: Reader
     first_row: int = 1  # the number of the row under the header, as a spreadsheet shows it
     delimiter: str | None = None  # a CSV's
+    is_columnar: bool = False  # one column can be read without the others
 
     def has(self, name: str) -> bool:
         return fold(name) in map(fold, self.names)
