@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,31 +19,13 @@ from allocator.stats.effects import all_pairs
 from allocator.stats.guardrails import guard
 from allocator.stats.simulate import Scenario, simulate
 from allocator.stats.sums import Metric, Sample
+from loadtest import metric_gates
+from loadtest.gating import SEED, Gate, within
 
-SEED = 1
 REFERENCE = Scenario(rates=(0.04, 0.05), users=22_332, batch=50)
 NO_EFFECT = replace(REFERENCE, rates=(0.04, 0.04))
 
 Spend = Callable[[np.random.Generator, int], Floats]
-
-
-class Gate(NamedTuple):
-    what: str
-    measured: str
-    target: str
-    met: bool
-
-
-def within(
-    what: str, value: float, low: float | None = None, high: float | None = None, form: str = ".1%"
-) -> Gate:
-    bounds = [
-        f"{word} {bound:{form}}"
-        for word, bound in (("at least", low), ("at most", high))
-        if bound is not None
-    ]
-    met = (low is None or value >= low) and (high is None or value <= high)
-    return Gate(what, f"{value:{form}}", ", ".join(bounds) or "-", bool(met))
 
 
 def run(scenario: Scenario, runs: int, **changes: Any) -> dict[str, Any]:
@@ -207,7 +189,16 @@ def real_spend(path: Path) -> dict[str, tuple[float, Spend]]:
 def main() -> int:
     groups: dict[str, Callable[[int], Iterator[Gate]]] = {
         group.__name__: group
-        for group in (bandit, plain_thompson, watched, elsewhere, late, revenue, guardrails)
+        for group in (
+            bandit,
+            plain_thompson,
+            watched,
+            elsewhere,
+            late,
+            revenue,
+            guardrails,
+            *metric_gates.GROUPS,
+        )
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=10_000)

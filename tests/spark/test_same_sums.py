@@ -3,6 +3,7 @@
 import random
 import shutil
 from contextlib import closing
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from allocator.core.cells import Cell
 from allocator.counting.engine import EngineError, FilesMoved
 from allocator.stats.counts import Axis
+from tests.counting import test_filters
 from tests.counting.world import (
     METRICS,
     NOW,
@@ -50,7 +52,7 @@ def exported(engine, one):
     rows = []
     with closing(engine.reader(one.generation, 1)) as reader:
         while units := reader.read():
-            columns = [*units.enrolments.drop_columns("enrolment").columns, *units.totals]
+            columns = [*units.enrolments.drop_columns("enrolment").columns, *chain(*units.totals)]
             rows += zip(*(column.to_pylist() for column in columns), strict=True)
     return sorted(rows)
 
@@ -71,8 +73,8 @@ def test_the_sums_and_tallies_are_duckdbs_from_the_archive_and_the_stream(pair, 
             engine.give_up_on_events(logged_until)
         pair.assert_same_tallies()
     assert min(pair.spark.tallies[outcome] for outcome in ("matched", "unmatched", "duplicate")) > 100
-    for counts in pair.spark.sums(pair.spark.phases()).values():
-        assert set(counts.rows["axis"]) == set(Axis)
+    published = pair.spark.sums(pair.spark.phases()).values()
+    assert {axis for counts in published for axis in counts.rows["axis"]} == set(Axis)
 
 
 def test_the_export_is_duckdbs_and_holds_only_what_was_counted(pair):
@@ -161,3 +163,11 @@ def test_a_damaged_file_is_a_failure_that_names_it(pair, spark):
     pair.load(pair.spark)
     with pytest.raises(EngineError, match=f"Spark at 127.0.0.1:{spark.port} failed: .*{file.name}"):
         pair.spark.count(NOW)
+
+
+def test_filters_pass_the_same_events(pair):
+    pair.define(test_filters.catalog())
+    pair.log(test_filters.facts())
+    pair.count()
+    (counts,) = pair.spark.sums(pair.spark.phases()).values()
+    test_filters.assert_cases(counts)

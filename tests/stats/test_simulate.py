@@ -4,7 +4,7 @@ import pytest
 from allocator.stats.plan import Question, plan, sequential_size
 from allocator.stats.report import report
 from allocator.stats.simulate import Scenario, judge, play, simulate
-from loadtest import gates
+from loadtest import gates, metric_gates
 from tests.stats.builders import finished, live
 
 
@@ -50,7 +50,13 @@ def test_the_always_valid_size_has_at_least_that_power():
 
 @pytest.mark.parametrize(
     ("group", "runs"),
-    [(gates.bandit, 2000), (gates.late, 1000), (gates.revenue, 2000), (gates.guardrails, 1000)],
+    [
+        (gates.bandit, 2000),
+        (gates.late, 1000),
+        (gates.revenue, 2000),
+        (gates.guardrails, 1000),
+        (metric_gates.caps, 200),
+    ],
     ids=["bandit", "late", "revenue", "guardrails"],
 )
 def test_the_gates_hold_on_fewer_runs(group, runs):
