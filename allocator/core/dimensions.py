@@ -10,30 +10,27 @@ from allocator.core.limits import ID_BYTES
 Dimensions = tuple[str, ...]
 
 _SURELY_SHORT = ID_BYTES // 4  # characters
-_LISTS_REMEMBERED = 8
 _encode = msgspec.json.Encoder().encode
 
 
 class SharedAttributes(dict[str, str]):
-    """Those that many calls give, so what is logged of them is worked out once. Nobody may change them."""
+    """Those that many calls give, so nobody may change them. They keep what was last logged of them."""
 
-    __slots__ = ("logged",)
+    __slots__ = ("dimensions", "logged")
 
     def __init__(self, attributes: Mapping[str, str]) -> None:
         super().__init__(attributes)
-        self.logged: dict[Dimensions, bytes] = {}
+        self.dimensions: Dimensions = ()
+        self.logged = b""
 
 
 def logged_attributes(dimensions: Dimensions, attributes: Mapping[str, str | None]) -> bytes:
     """A JSON object from name to text, or b"" if the call gave no dimension. No value makes it fail."""
     if type(attributes) is not SharedAttributes:
         return _encoded(dimensions, attributes)
-    logged = attributes.logged.get(dimensions)
-    if logged is None:
-        if len(attributes.logged) >= _LISTS_REMEMBERED:
-            attributes.logged.clear()
-        logged = attributes.logged[dimensions] = _encoded(dimensions, attributes)
-    return logged
+    if attributes.dimensions != dimensions:
+        attributes.dimensions, attributes.logged = dimensions, _encoded(dimensions, attributes)
+    return attributes.logged
 
 
 def _encoded(dimensions: Dimensions, attributes: Mapping[str, str | None]) -> bytes:

@@ -1,8 +1,7 @@
 """Batches of facts, as they travel through the journal and the log's stream."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import chain, count
+from itertools import chain
 from typing import Any, Literal, Protocol, Self
 
 import msgspec
@@ -25,6 +24,19 @@ _decode_entry = msgspec.msgpack.Decoder(Entry).decode
 _decode_frame = msgspec.msgpack.Decoder(Frame).decode
 
 
+class Lines(msgspec.Struct, array_like=True):
+    """Compressed. A batch is too short for a dictionary to pay, yet its lines are much alike."""
+
+    size: int
+    lz4: bytes
+
+    @classmethod
+    def of(cls, text: bytes) -> Self:
+        import pyarrow as pa  # slow to load, and a drainer that meets no dimensions does without it
+
+        return cls(len(text), pa.compress(text, "lz4_raw", asbytes=True))
+
+
 class Answers(msgspec.Struct, array_like=True):
     """A stretch of one journal, by columns."""
 
@@ -36,8 +48,7 @@ class Answers(msgspec.Struct, array_like=True):
     users: bytes
     tickets: dict[int, str]
     ids_name_generation: bool = False
-    attributes: Sequence[bytes] = ()  # the distinct ones. The first is b"", which stands for none
-    attribute_codes: bytes = b""  # each answer's place in `attributes`. Empty if no answer has any
+    attributes: Lines | None = None  # a line for each answer, unless none has any
 
     @classmethod
     def of(cls, writer: str, bodies: Sequence[bytes]) -> Self:
@@ -50,7 +61,6 @@ class Answers(msgspec.Struct, array_like=True):
             if frame.tickets:
                 tickets.update({before + at: ticket for at, ticket in frame.tickets.items()})
             before += len(frame.users)
-        attributes, attribute_codes = _coded_attributes(frames)
         return cls(
             writer=writer,
             entries=[_decode_entry(record) for record in places],
@@ -62,17 +72,11 @@ class Answers(msgspec.Struct, array_like=True):
             users=b"".join(users),
             tickets=tickets,
             ids_name_generation=frames[0].ids_name_generation,
-            attributes=attributes,
-            attribute_codes=attribute_codes,
+            attributes=_attributes(frames),
         )
 
     def places(self) -> NDArray[np.uint16]:
         return np.frombuffer(self.codes, "<u2")
-
-    def attribute_places(self) -> NDArray[np.int32]:
-        if not self.attribute_codes:
-            return np.zeros(len(self.places()), np.int32)
-        return np.frombuffer(self.attribute_codes, "<i4")
 
     def times(self) -> NDArray[np.int64]:
         frames = np.frombuffer(self.frames, _FRAME)
@@ -92,13 +96,12 @@ class Answers(msgspec.Struct, array_like=True):
         return digests_of([users[start:end] for start, end in zip([0, *ends], ends, strict=False)])
 
 
-def _coded_attributes(frames: Sequence[Frame]) -> tuple[list[bytes], bytes]:
+def _attributes(frames: Sequence[Frame]) -> Lines | None:
     if not any(frame.attributes for frame in frames):
-        return [], b""
-    texts = list(chain.from_iterable(frame.attributes or [b""] * len(frame.users) for frame in frames))
-    places = defaultdict(count(1).__next__, {b"": 0})
-    codes = np.fromiter(map(places.__getitem__, texts), "<i4", len(texts))
-    return list(places), codes.tobytes()
+        return None
+    return Lines.of(
+        b"\n".join([b"\n".join(frame.attributes or [b""] * len(frame.users)) for frame in frames])
+    )
 
 
 class Events(msgspec.Struct, array_like=True):

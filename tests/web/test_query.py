@@ -41,8 +41,9 @@ def test_ever_new_attributes_take_bounded_memory_and_do_not_shut_out_the_usual_f
     assert most < 5_000 and is_remembered
 
 
-def test_shared_attributes_remember_few_lists_of_dimensions():
+def test_shared_attributes_give_each_experiment_its_own_dimensions():
     attributes = KnownAttributes()[b"&attr.a=1&attr.b=2"]
-    for number in range(100):
-        assert logged_attributes(("b", f"absent-{number}"), attributes) == b'{"b":"2"}'
-    assert len(attributes.logged) <= 8
+    for _ in range(2):
+        assert logged_attributes(("b", "a"), attributes) == b'{"b":"2","a":"1"}'
+        assert logged_attributes(("a",), attributes) == b'{"a":"1"}'
+        assert logged_attributes(("c",), attributes) == b""

@@ -55,6 +55,7 @@ class Listeners:
                 self.secrets[bytes.fromhex(experiment.generation)] = bytes.fromhex(experiment.secret)
             else:
                 self.by_user |= names
+        self.used = self.by_user | self.by_draw
         self.wanted = {name: Wanted.by(metrics) for name, metrics in particular.items()}
 
 
@@ -74,7 +75,7 @@ class Ingester:
         if self._node.snapshot.stale:
             await self._node.snapshot.refresh()
         listeners, now = self._node.snapshot.view(Listeners), clock.now()
-        wanted = listeners.wanted
+        used, wanted = listeners.used, listeners.wanted
         kept: list[Event] = []
         ignored: Counter[str] = Counter()
         rejected: list[Rejection] = []
@@ -88,7 +89,7 @@ class Ingester:
                     _read_assignment(event, assignment, listeners)
                 if name in wanted or "currency" in sent:
                     add_details(event, sent, wanted.get(name, NOTHING_WANTED))
-                if name not in listeners.by_user and name not in listeners.by_draw:
+                if name not in used:
                     events.check_unknown_name(name)
                     ignored[name] += 1
                 elif not event.assignment_id:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -216,22 +215,27 @@ def _assignments(batches: Sequence[Batch]) -> dict[str, Any]:
 def _attributes(decoded: Sequence[Answers], counts: Sequence[int]) -> pa.Array:
     if not any(one.attributes for one in decoded):
         return pa.nulls(sum(counts), _LABEL)
-    listed = [one.attributes or [b""] for one in decoded]
-    texts = pa.array(list(chain.from_iterable(listed)), pa.binary()).view(pa.string())
-    labels = pc.if_else(pc.equal(texts, ""), None, texts).dictionary_encode()
-    firsts = np.cumsum([0, *map(len, listed[:-1])])
-    return labels.take(
-        np.concatenate([one.attribute_places() for one in decoded]) + np.repeat(firsts, counts)
+    texts = [
+        pa.decompress(lines.lz4, lines.size, "lz4_raw", asbytes=True)
+        if (lines := one.attributes)
+        else b"\n" * (count - 1)
+        for one, count in zip(decoded, counts, strict=True)
+    ]
+    coded = (
+        pc.split_pattern(pa.array(texts, pa.binary()), b"\n").flatten().view(pa.string()).dictionary_encode()
     )
+    is_given = pc.not_equal(coded.indices, coded.dictionary.index("").as_py())
+    return pa.DictionaryArray.from_arrays(pc.if_else(is_given, coded.indices, None), coded.dictionary)
 
 
 def _events(batches: Sequence[Batch]) -> dict[str, Any]:
     decoded = [_decode_events(batch.data) for batch in batches]
     arrivals, counts = [one.received_at for one in decoded], np.array([len(one.events) for one in decoded])
-    events = list(chain.from_iterable(one.events for one in decoded))
+    events, names = chain.from_iterable(one.events for one in decoded), Event.__struct_fields__
+    values = list(chain.from_iterable(map(msgspec.structs.astuple, events)))  # row after row
     columns = {
-        name: _column(list(map(attrgetter(name), events)), SCHEMAS["events"].field(name).type)
-        for name in Event.__struct_fields__
+        name: _column(values[at :: len(names)], SCHEMAS["events"].field(name).type)
+        for at, name in enumerate(names)
     }
     return columns | {
         "received_at": pa.array(np.repeat(arrivals, counts), TIME),
@@ -251,6 +255,8 @@ def _carried(batch: Batch) -> pa.Table:
 
 
 def _column(values: Sequence[Any], kind: pa.DataType) -> pa.Array:
+    if values and values[0] is None and values.count(None) == len(values):
+        return pa.nulls(len(values), kind)  # most senders use few of the fields, and this is far quicker
     if kind == _DIGEST:
         return pa.array(values, pa.uint64()).view(kind)
     if kind == TIME:
