@@ -58,11 +58,13 @@ def request(target: str, body: object = None, headers: str = "") -> str:
     return f"POST {head}Content-Type: application/json\r\nContent-Length: {len(text.encode())}\r\n\r\n{text}"
 
 
-def wrk(port: int, template: str, seconds: int, users: int = 0, pause_ms: float = 0) -> Run:
-    """Every user is new, unless `users` says how few there are. `pause_ms` paces each connection."""
+def wrk(port: int, template: str | list[str], seconds: int, users: int = 0, pause_ms: float = 0) -> Run:
+    """Every user is new, unless `users` says how few there are. `pause_ms` paces each connection.
+    Of several templates, each request is one at random."""
     script = Path(__file__).with_name("requests.lua")
     options = f"-t1 -c{CONNECTIONS} -d{seconds}s -s {script} http://127.0.0.1:{port}".split()
-    arguments = [template, str(0 if users else next(_first_users)), str(users), str(pause_ms)]
+    templates = [template] if isinstance(template, str) else template
+    arguments = [str(0 if users else next(_first_users)), str(users), str(pause_ms), *templates]
     command = ["taskset", "-c", str(LOAD_CORE), "wrk", *options, "--", *arguments]
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     answers, micros, errors, p50, p99 = map(int, output.rpartition("RESULT")[2].split())
@@ -146,7 +148,7 @@ def finish(node: Serve) -> None:
     eventually(lambda: is_counted(node, began, archived=True) or time.sleep(0.4) or False, 3_600)
 
 
-def load_node(node: Serve, template: str, seconds: int, users: int = 0) -> Run:
+def load_node(node: Serve, template: str | list[str], seconds: int, users: int = 0) -> Run:
     before = node_cpu(node)
     run = wrk(node.port, template, seconds, users)
     finish(node)

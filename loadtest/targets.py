@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from loadtest import assigning, crowding, growing, ingesting, offline, peers, starting
+from loadtest import assigning, crowding, dimensions, growing, ingesting, offline, peers, starting
 from loadtest.table import Row, print_rows
 
 
@@ -14,6 +14,7 @@ def main() -> int:
         "doors": assigning.doors,
         "inputs": assigning.inputs,
         "rules": assigning.rules,
+        "dimensions": dimensions.dimensions,
         "batches": assigning.batches,
         "events": ingesting.events,
         "crowding": crowding.crowding,
