@@ -80,8 +80,21 @@ def test_the_duckdb_query_counts_the_users_that_the_report_does(tmp_path):
         node.do(key, "start")
         for experiment in (key, key, node.create()):
             node.assign_all(experiment, ids(500))
-        (query,) = examples(node, "pipelines.md", "sql")
+        query, _ = examples(node, "pipelines.md", "sql")
         eventually(lambda: node.total(key) > 0 and node.status()["stream_bytes"] == 0)
         eventually(lambda: any(node.data_dir.glob("archive/assignments/*/*.parquet")))
         query = query.replace(".allocator", str(node.data_dir))
         eventually(lambda: dict(duckdb.sql(query).fetchall()) == node.counts(key))
+
+
+def test_the_duckdb_query_counts_users_by_their_country_at_enrolment(tmp_path):
+    with guarded_node(tmp_path, archive_every="1s") as node:
+        key = node.create("checkout", dimensions=["country"])
+        node.assign_all(key, ids(2))
+        eventually(lambda: len(node.log(key)) == 2)
+        node.assign_all(key, ids(7), attributes={"country": "KR"})
+        eventually(lambda: len(node.log(key)) == 9)
+        node.assign_all(key, ids(10), attributes={"country": "JP"})
+        query = examples(node, "pipelines.md", "sql")[1].replace(".allocator", str(node.data_dir))
+        eventually(lambda: any(node.data_dir.glob("archive/assignments/*/*.parquet")))
+        eventually(lambda: duckdb.sql(query).fetchall() == [("KR", 5), ("JP", 3), (None, 2)])
