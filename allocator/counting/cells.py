@@ -1,8 +1,8 @@
 """The last step alone, for units whose totals are already known."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -11,6 +11,9 @@ from numpy.typing import ArrayLike
 from allocator.counting.by_phase import counts_of_one
 from allocator.counting.duck.statements import Connection, connect, query, run
 from allocator.stats.counts import Counts
+
+# DuckDB hands out work a batch at a time.
+_ROWS_AT_ONCE = 1 << 17
 
 
 class UnitTotals(NamedTuple):
@@ -46,13 +49,14 @@ class UnitColumns:
     groups: ArrayLike | None = None  # of `Group`; by default all are compared
     segments: Segments | None = None
     users: Users | None = None
+    enrolled_at: ArrayLike | None = None  # on any scale from 0 up
+    covers_from: Mapping[int, int] = field(default_factory=dict)  # by late metric, on that scale
 
 
 def count_cells(units: UnitColumns) -> Counts:
-    with closing(connect()) as connection:
-        run(connection, "rules/macros", "duckdb/macros")
-        _lend(connection, units)
-        run(connection, "rules/cells")
+    with closing(_connect(units.segments)) as connection:
+        _lend_units(connection, units)
+        run(connection, "files/units", "rules/cells")
         if units.users:
             run(connection, "rules/user_totals", "files/users", "rules/user_cells", "files/cells_with_users")
         else:
@@ -60,45 +64,63 @@ def count_cells(units: UnitColumns) -> Counts:
         return counts_of_one(len(units.metrics), query(connection, "rules/fold"))
 
 
-def _lend(connection: Connection, units: UnitColumns) -> None:
-    """As the tables that the rules read. A column that is not given is a constant."""
+def count_conversions(rows: UnitColumns, users: ArrayLike, converted: ArrayLike) -> Counts:
+    """For rows that each stand for many users, and have no metrics of their own."""
+    with closing(_connect(rows.segments)) as connection:
+        _lend(connection, "counted", _places(rows), {"users": users, "converted": converted})
+        return counts_of_one(1, query(run(connection, "files/counts"), "rules/fold"))
+
+
+def _connect(segments: Segments | None) -> Connection:
+    values = segments.values if segments else [""]
+    profiles = {
+        "profile": range(len(values)),
+        "dimension": pa.repeat(segments.dimension if segments else "", len(values)),
+        "segment": pa.array(values, pa.string()),
+        "merges_epochs": pa.repeat(bool(segments and segments.merges_epochs), len(values)),
+    }
+    connection = connect(threads=str(pa.cpu_count())).register("segments", pa.table(profiles))
+    return run(connection, "rules/macros", "files/segments")
+
+
+def _places(units: UnitColumns) -> dict[str, ArrayLike | None]:
     segments, users = units.segments, units.users
-    placed = {
+    return {
         "slot": units.slots,
         "epoch": units.epochs,
         "grp": units.groups,
         "profile": segments and segments.codes,
         "person": users and users.codes,
         "propensity": users and users.propensities,
+        "enrolled_at": units.enrolled_at,
     }
-    _lend_view(connection, "units", placed)
+
+
+def _lend_units(connection: Connection, units: UnitColumns) -> None:
+    _lend(connection, "units", _places(units), {})
     for position, totals in enumerate(units.metrics):
-        _lend_view(connection, f"metric_{position}", placed | totals._asdict())
+        _lend(connection, f"metric_{position}", _places(units), totals._asdict())
     by_metric = (
         f"SELECT *, {position} AS metric, {totals.per is not None} AS is_ratio FROM metric_{position}"
         for position, totals in enumerate(units.metrics)
     )
     connection.execute(f"CREATE VIEW unit_totals AS {' UNION ALL '.join(by_metric)}")
-    is_ratio = [totals.per is not None for totals in units.metrics]
-    connection.register("kinds", pa.table({"metric": range(len(is_ratio)), "is_ratio": is_ratio}))
-    connection.register("segments", _segment_table(segments))
-    run(connection, "files/units")
+    kinds = [
+        {"metric": at, "is_ratio": totals.per is not None, "covers_from": units.covers_from.get(at, 0)}
+        for at, totals in enumerate(units.metrics)
+    ]
+    connection.register("kinds", pa.Table.from_pylist(kinds))
 
 
-def _lend_view(connection: Connection, name: str, columns: dict[str, ArrayLike | None]) -> None:
-    given = {column: values for column, values in columns.items() if values is not None}
-    connection.register(f"{name}_given", pa.table(given))
-    absent = "".join(f", 0 AS {column}" for column in columns if column not in given)
-    connection.execute(f"CREATE VIEW {name} AS SELECT *{absent} FROM {name}_given")
-
-
-def _segment_table(segments: Segments | None) -> pa.Table:
-    values = segments.values if segments else [""]
-    return pa.table(
-        {
-            "profile": range(len(values)),
-            "dimension": pa.repeat(segments.dimension if segments else "", len(values)),
-            "segment": pa.array(values, pa.string()),
-            "merges_epochs": pa.repeat(bool(segments and segments.merges_epochs), len(values)),
-        }
-    )
+def _lend(
+    connection: Connection,
+    name: str,
+    places: Mapping[str, ArrayLike | None],
+    amounts: Mapping[str, ArrayLike | None],
+) -> None:
+    """As a view, in which a column that is not given is 0. Integer amounts could overflow as squares."""
+    given = {column: values for column, values in {**places, **amounts}.items() if values is not None}
+    connection.register(f"{name}_given", pa.Table.from_batches(pa.table(given).to_batches(_ROWS_AT_ONCE)))
+    columns = [column if column in given else f"0 AS {column}" for column in places]
+    columns += [f"{column if column in given else 0}::DOUBLE AS {column}" for column in amounts]
+    connection.execute(f"CREATE VIEW {name} AS SELECT {', '.join(columns)} FROM {name}_given")
