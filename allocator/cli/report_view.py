@@ -1,15 +1,60 @@
 """The report, as tables for people."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.text import Text
 
 from allocator.cli.offline.text import between, decimal, p_value, percent, plain_console, print_notes, table
-from allocator.stats.results import Counts, Effect, MetricResult, Report, RevenueModel
+from allocator.cli.terminal import inert
+from allocator.stats import captions
+from allocator.stats.results import (
+    Counts,
+    Effect,
+    MetricResult,
+    Report,
+    RevenueModel,
+    Segment,
+    SegmentedReport,
+    VariantResult,
+)
 
 _STYLES = {"winner": "bold green", "leading": "bold yellow", "invalid": "bold red"}
 _METHODS = {"sequential": "always valid", "fixed_horizon": "fixed horizon"}
+
+
+class _Figures(NamedTuple):
+    """How one metric's figures are written. A live report shows those that stay valid while it is watched."""
+
+    rate: bool
+    sequential: bool
+    confidence: str
+
+    @classmethod
+    def of(cls, metric: MetricResult, report: Report) -> "_Figures":
+        sequential = report.verdict.method == "sequential"
+        return cls(captions.is_rate(metric), sequential, f"{100 * (1 - report.alpha):g}%")
+
+    def level(self, value: float | None) -> str:
+        return percent(value) if self.rate else decimal(value)
+
+    def difference(self, value: float | None) -> str:
+        if value is None:
+            return "-"
+        return "+" * (value > 0) + (decimal(100 * value, 3) if self.rate else decimal(value))
+
+    @property
+    def effect_headings(self) -> list[str]:
+        interval = f"Always-valid {self.confidence}" if self.sequential else f"{self.confidence} interval"
+        return ["Effect (points)" if self.rate else "Effect", "Relative", interval]
+
+    def effect(self, effect: Effect | None) -> list[str]:
+        if effect is None:
+            return ["-"] * len(self.effect_headings)
+        relative = "-" if effect.relative is None else f"{effect.relative:+.1%}"
+        interval = effect.sequential_interval if self.sequential else effect.interval
+        return [self.difference(effect.estimate), relative, between(interval, self.difference)]
 
 
 def print_report(report: Report) -> None:
@@ -19,76 +64,131 @@ def print_report(report: Report) -> None:
     heading = (
         [report.experiment, report.phase, users, report.as_of] if report.as_of else [report.experiment, users]
     )
-    console.print(", ".join(part for part in heading if part), style="bold")
+    console.print(inert(", ".join(part for part in heading if part)), style="bold")
     for metric in report.metrics:
         _print_metric(console, metric, report)
+    if isinstance(report, SegmentedReport):
+        _print_segments(console, report)
     console.print()
-    print_notes(console, [*_checks(report), *report.notes])
+    print_notes(console, map(inert, [*_checks(report), *report.notes]))
     status = Text(verdict.status.replace("_", " "), _STYLES.get(verdict.status, "bold"))
     console.print(Text.assemble("\nVerdict: ", status, f" ({_METHODS[verdict.method]})"))
-    console.print(verdict.summary, soft_wrap=True)
+    _say(console, verdict.summary)
+
+
+def _say(console: Console, sentence: str) -> None:
+    console.print(inert(sentence), soft_wrap=True)
+
+
+def _print_table(console: Console, headings: list[str], rows: list[list[str]]) -> None:
+    console.print(table([*map(inert, headings)], ([*map(inert, row)] for row in rows)))
 
 
 def _print_metric(console: Console, metric: MetricResult, report: Report) -> None:
-    rate = metric.type == "conversion"
-    level: Callable[[float | None], str] = percent if rate else decimal
-    confidence = f"{100 * (1 - report.alpha):g}%"
     traits = [metric.type, f"{metric.goal} is better"]
     traits += [f"guardrail {metric.guardrail}"] if metric.guardrail else []
-    console.print(f"\n{metric.key} ({', '.join(traits)})", style="bold")
+    console.print(f"\n{inert(metric.key)} ({', '.join(traits)})", style="bold")
+    if metric.withheld:
+        _say(console, f"Withheld: {captions.CAUSES[metric.withheld]}.")
+        return
+    figures = _Figures.of(metric, report)
+    _print_levels(console, metric, figures)
+    _print_effects(console, metric, figures)
+    for remark in captions.remarks(metric):
+        _say(console, remark)
+    omnibus = metric.omnibus
+    if len(metric.variants) > 2 and not figures.sequential and omnibus.p_value is not None:
+        name = "Chi-square" if omnibus.test == "chi_square" else "ANOVA's F"
+        console.print(f"{name} {omnibus.statistic:.3f}, p {p_value(omnibus.p_value)}")
+    if metric.model:
+        _print_model(console, metric.model, figures.confidence)
 
-    def counts_row(name: str, counts: Counts, prob_best: float | None = None) -> list[str]:
+
+def _print_levels(console: Console, metric: MetricResult, figures: _Figures) -> None:
+    def cells(name: str, counts: Counts, prob_best: float | None = None) -> list[str]:
+        amounts: dict[str, list[float | None]] = {
+            "conversion": [counts.conversions],
+            "value": [counts.conversions],
+            "count": [counts.total],
+            "ratio": [counts.total, counts.per],
+            "mean": [counts.total, counts.per],
+        }
         return [
             name,
             f"{counts.users:,}",
-            f"{counts.conversions:,}",
-            level(counts.mean),
-            between(counts.interval, level),
+            *("-" if amount is None else captions.total(amount) for amount in amounts[metric.type]),
+            figures.level(counts.mean),
+            between(counts.interval, figures.level),
             percent(prob_best, 1),
         ]
 
+    headings = {
+        "conversion": ["Converted", "Rate"],
+        "value": ["Non-zero", "Mean"],
+        "count": ["Events", "Per user"],
+        "ratio": ["Total", "Out of", "Rate"] if figures.rate else ["Total", "Per", "Ratio"],
+        "mean": ["Total", "Events", "Mean"],
+    }[metric.type]
     holdout, random = metric.groups.holdout, metric.groups.random
-    named = [(row.key + (" (removed)" if row.removed else ""), row) for row in metric.variants]
-    rows = [counts_row(name, row, row.prob_best) for name, row in named]
-    rows += [counts_row("(holdout)", holdout)] if holdout.users else []
-    rows += [counts_row(f"(random) {row.key}", row) for row in random.variants if row.users]
-    counted, mean = ("Converted", "Rate") if rate else ("Non-zero", "Mean")
-    console.print(table(["Variant", "Users", counted, mean, f"{confidence} interval", "P(best)"], rows))
+    rows = [cells(_name(row), row, row.prob_best) for row in metric.variants]
+    rows += [cells("(holdout)", holdout)] if holdout.users else []
+    rows += [cells(f"(random) {row.key}", row) for row in random.variants if row.users]
+    _print_table(console, ["Variant", "Users", *headings, f"{figures.confidence} interval", "P(best)"], rows)
 
-    sequential = report.verdict.method == "sequential"
-    effects = [_effect(name, row.effect, rate, sequential) for name, row in named if row.effect]
-    effects += [_effect("(holdout)", holdout.effect, rate, sequential)] if holdout.effect else []
-    if effects:
-        effect = "Effect (points)" if rate else "Effect"
-        interval = f"Always-valid {confidence}" if sequential else f"{confidence} interval"
-        tests = ["p"] if sequential else ["p", "Holm's p"]
-        console.print(
-            table([f"Against {metric.variants[0].key}", effect, "Relative", interval, *tests], effects)
+
+def _print_effects(console: Console, metric: MetricResult, figures: _Figures) -> None:
+    def cells(name: str, effect: Effect) -> list[str]:
+        tests = (
+            [effect.sequential_p_value] if figures.sequential else [effect.p_value, effect.adjusted_p_value]
         )
-    if holdout.effect:
+        return [name, *figures.effect(effect), *map(p_value, tests)]
+
+    rows = [cells(name, effect) for name, effect in _named_effects(metric) if effect]
+    if rows:
+        tests = ["p"] if figures.sequential else ["p", "Holm's p"]
+        _print_table(console, [f"Against {metric.variants[0].key}", *figures.effect_headings, *tests], rows)
+    if metric.groups.holdout.effect:
         console.print("The holdout's effect is against everyone in the variants.")
-    omnibus = metric.omnibus
-    if len(metric.variants) > 2 and not sequential and omnibus.p_value is not None:
-        name = "Chi-square" if rate else "ANOVA's F"
-        console.print(f"{name} {omnibus.statistic:.3f}, p {p_value(omnibus.p_value)}")
-    if metric.model:
-        _print_model(console, metric.model, confidence)
 
 
-def _effect(name: str, effect: Effect, rate: bool, sequential: bool) -> list[str]:
-    """A live report shows only the figures that stay valid while it is watched."""
+def _named_effects(metric: MetricResult) -> Iterator[tuple[str, Effect | None]]:
+    for row in metric.variants:
+        yield _name(row), row.effect
+        yield f"{row.key} (capped)", row.capped_effect
+    yield "(holdout)", metric.groups.holdout.effect
 
-    def size(value: float | None) -> str:
-        return (
-            "-"
-            if value is None
-            else "+" * (value > 0) + decimal(100 * value if rate else value, 3 if rate else 4)
-        )
 
-    relative = "-" if effect.relative is None else f"{effect.relative:+.1%}"
-    interval = effect.sequential_interval if sequential else effect.interval
-    p_values = [effect.sequential_p_value] if sequential else [effect.p_value, effect.adjusted_p_value]
-    return [name, size(effect.estimate), relative, between(interval, size), *map(p_value, p_values)]
+def _name(row: VariantResult) -> str:
+    return f"{row.key} (removed)" if row.removed else row.key
+
+
+def _print_segments(console: Console, report: SegmentedReport) -> None:
+    console.print(f"\nBy {inert(report.by)}", style="bold")
+    for position, metric in enumerate(report.metrics):
+        if metric.withheld:
+            continue
+        figures = _Figures.of(metric, report)
+        _say(console, captions.heterogeneity(report, metric.key))
+        rows = [row for segment in report.segments for row in _segment_rows(segment, position, figures)]
+        if rows:
+            levels = [metric.variants[0].key, "Variant", "Rate" if figures.rate else "Mean"]
+            _print_table(
+                console, [report.by, "Users", *levels, *figures.effect_headings, "Adjusted p", ""], rows
+            )
+        console.print()
+    _say(console, captions.SEGMENT_CAUTION)
+
+
+def _segment_rows(segment: Segment, position: int, figures: _Figures) -> Iterator[list[str]]:
+    """One for each treatment. What they share is on the first."""
+    metric = segment.metrics[position]
+    control, *treatments = metric.variants
+    shared = [segment.value, f"{segment.users:,}", figures.level(control.mean)]
+    mark = "stands out" if metric.key in segment.stands_out else ""
+    for row in treatments:
+        adjusted = p_value(row.effect.adjusted_p_value if row.effect else None)
+        yield [*shared, _name(row), figures.level(row.mean), *figures.effect(row.effect), adjusted, mark]
+        shared, mark = [""] * len(shared), ""
 
 
 def _print_model(console: Console, model: RevenueModel, confidence: str) -> None:
@@ -105,11 +205,11 @@ def _print_model(console: Console, model: RevenueModel, confidence: str) -> None
             ]
             for row in model.variants
         ]
-        console.print(
-            table([f"Under {model.chosen}", "Mean", f"{confidence} credible", "P(beats control)"], rows)
+        _print_table(
+            console, [f"Under {model.chosen}", "Mean", f"{confidence} credible", "P(beats control)"], rows
         )
     if model.note:
-        console.print(model.note)
+        _say(console, model.note)
 
 
 def _checks(report: Report) -> list[str]:
@@ -122,8 +222,7 @@ def _checks(report: Report) -> list[str]:
         checks.append(f"Windows still open: {report.open_windows:,}.")
     if report.bandit and report.bandit.interval:
         low, high = report.bandit.interval
-        saved = report.bandit.saved
-        checks.append(
-            f"Conversions saved against an even split: about {saved:,.0f} ({low:,.0f} to {high:,.0f})."
-        )
+        saved, primary = report.bandit.saved, report.metrics[0]
+        what = "Conversions" if primary.type == "conversion" else f"Total {primary.key}"
+        checks.append(f"{what} saved against an even split: about {saved:,.0f} ({low:,.0f} to {high:,.0f}).")
     return checks

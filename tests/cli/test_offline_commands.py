@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from allocator.cli.offline.commands import app
+from allocator.cli.main import app
 from allocator.cli.report_view import print_report
 from allocator.core.errors import Invalid
 from allocator.stats.report import report

@@ -119,3 +119,22 @@ def test_a_change_between_its_calls_is_not_undone(node, key, write, monkeypatch)
     with pytest.raises(Conflict, match="Someone else"):
         apply(write(description="mine"))
     assert (node.show(key)["traffic"], node.show(key)["description"]) == (10, "")
+
+
+def test_every_field_of_a_metric_is_applied_once_shown_and_compared(cli, write, key):
+    def file(platforms, tolerance):
+        where = {"value": {"gt": 500}, "platform": {"not": platforms}}
+        slow = {"key": "slow", "type": "ratio", "per": "served", "where": where, "after": "1d"}
+        spend = {"key": "spend", "type": "mean", "cap": 500, "currency": "usd", "guardrail": True}
+        return write(metrics=[slow, spend | {"tolerance": tolerance}], dimensions=["country"])
+
+    assert cli.json("apply", file("web", 5))["applied"]["action"] == "create"
+    assert cli.json("apply", file("web", 5))["applied"]["action"] == "none"
+    assert cli("apply", file(["web", 7], 2.5), "--dry-run").splitlines()[1:] == [
+        '  metrics[slow].where.platform.not: ["web"] -> ["web", "7"]',
+        "  metrics[spend].tolerance: 5 -> 2.5",
+    ]
+    shown = " ".join(cli("show", key).split())
+    assert 'dimensions ["country"]' in shown
+    assert 'slow per served ratio 1d to 7d higher primary where {"value": {"gt": 500}, "platform"' in shown
+    assert "guardrail cap 500, currency USD, tolerance 5" in shown

@@ -56,6 +56,25 @@ def test_text_is_taken_as_typed(read):
     }
 
 
+def test_a_metrics_conditions_are_taken_as_typed(read):
+    definition = read(
+        TWO + "dimensions: [no, 010]\n"
+        "metrics:\n  - key: m\n    type: ratio\n    per: on\n    cap: 1e3\n    where:\n"
+        "      country: [NO, on, 1.10, True]\n"
+        "      off: {not: NO, starts_with: 010, ends_with: [1.10, yes], version: 4.10}\n"
+        "      value: {gte: 010, lt: 1_000}\n"
+    ).definition
+    (metric,) = definition.metrics
+    assert (definition.dimensions, metric.per, metric.cap) == (["no", "010"], "on", 1000)
+    assert metric.where == {
+        "country": ["NO", "on", "1.10", "true"],
+        "off": {"not": ["NO"], "starts_with": ["010"], "ends_with": ["1.10", "yes"], "version": "4.10"},
+        "value": {"gte": 10, "lt": 1000},
+    }
+    with pytest.raises(Invalid, match=r"metrics\[0\].where.country: input should be a valid list"):
+        read(TWO + "metrics: [{key: m, where: {country: NO}}]")
+
+
 def test_numbers_are_decimal_and_switches_take_yes(read):
     definition = read(
         TWO

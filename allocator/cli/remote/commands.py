@@ -157,16 +157,25 @@ def show(key: Key, url: Url = None, data_dir: DataDirOption = None, as_json: AsJ
 
 @app.command(rich_help_panel=_READING)
 def results(
-    key: Key, phase: Phase = "live", url: Url = None, data_dir: DataDirOption = None, as_json: AsJson = False
+    key: Key,
+    phase: Phase = "live",
+    by: Annotated[
+        str | None, Option(metavar="NAME", help="Also split it by a dimension, or by `day` of enrolment.")
+    ] = None,
+    url: Url = None,
+    data_dir: DataDirOption = None,
+    as_json: AsJson = False,
 ) -> None:
     """Print the report."""
     import msgspec
 
     from allocator.cli.report_view import print_report
-    from allocator.stats.results import Report
+    from allocator.stats.results import Report, SegmentedReport
 
-    report = Connection(url, data_dir).call("GET", experiment_path(key, "results"), query={"phase": phase})
-    _show(report, as_json, lambda answer: print_report(msgspec.convert(answer, Report)))
+    query = {"phase": phase, "by": by}
+    report = Connection(url, data_dir).call("GET", experiment_path(key, "results"), query=query)
+    shape = Report if by is None else SegmentedReport
+    _show(report, as_json, lambda answer: print_report(msgspec.convert(answer, shape)))
 
 
 @app.command(rich_help_panel=_READING)

@@ -8,6 +8,7 @@ anything, and there a value that can be read two ways is refused.
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -95,18 +96,29 @@ class _Yaml:
             raise Invalid(f"with its aliases written out, it is longer than {limits.DEFINITION_BYTES} bytes.")
         if node.tag not in ("?", *(_TAG + name for name in ("str", "null", "seq", "map"))):
             raise _at(node, f"the tag {quoted(node.tag)} is not supported: remove it, or quote the value.")
-        choices = [one for one in schema.get("anyOf", [schema]) if one.get("type") != "null"]
-        if choices and "$ref" in choices[0]:
-            choices = [self._schema["$defs"][choices[0]["$ref"].rpartition("/")[2]]]
+        forms = {form["type"]: form for form in self._forms(schema) if form.get("type", "null") != "null"}
+        items = forms.get("array", {}).get("items", {})
         if isinstance(node, yaml.SequenceNode):
-            return [self._value(item, choices[0].get("items", {})) for item in node.value]
+            return [self._value(item, items) for item in node.value]
         if isinstance(node, yaml.MappingNode):
-            named, others = choices[0].get("properties", {}), choices[0].get("additionalProperties")
+            fields = forms.get("object", {})
+            named, others = fields.get("properties", {}), fields.get("additionalProperties")
             if not isinstance(others, dict):
                 # Beside named fields, another is unknown, and the definition will say so.
                 others = {"type": "string"} if named else {}
             return {name: self._value(item, named.get(name, others)) for name, item in self._fields(node)}
-        return _scalar(node, {one["type"] for one in choices if "type" in one})
+        # Some lists may be written as their one item, as in `not: NO`.
+        return self._value(node, items) if items else _scalar(node, set(forms))
+
+    def _forms(self, schema: Schema) -> Iterator[Schema]:
+        """Those that a field's value may take."""
+        if "$ref" in schema:
+            yield self._schema["$defs"][schema["$ref"].rpartition("/")[2]]
+        elif choices := schema.get("anyOf") or schema.get("oneOf"):
+            for choice in choices:
+                yield from self._forms(choice)
+        else:
+            yield schema
 
     def _fields(self, node: yaml.MappingNode) -> list[tuple[str, yaml.Node]]:
         if node not in self._merged:

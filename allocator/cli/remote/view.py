@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from allocator.cli.terminal import inert, say
+from allocator.stats.captions import CAUSES
 
 Json = dict[str, Any]
 
@@ -58,11 +59,8 @@ def print_experiment(experiment: Json) -> None:
     ]
     _print_table(["Variant", "Weight", "Posterior", "Payload"], rows, figures=[1])
     say()
-    rows = [
-        [m["key"], m["event"] or m["key"], m["type"], m["window"], m["goal"], _role(at, m)]
-        for at, m in enumerate(experiment["metrics"])
-    ]
-    _print_table(["Metric", "Event", "Type", "Window", "Goal", "Role"], rows)
+    rows = [_metric_row(at, metric) for at, metric in enumerate(experiment["metrics"])]
+    _print_table(["Metric", "Event", "Type", "Window", "Goal", "Role", "Limits"], rows)
 
 
 def print_applied(result: Json) -> None:
@@ -141,6 +139,9 @@ def _state(experiment: Json) -> Iterator[str]:
         yield "Alarm: a guardrail is harmed. The report says by which variant."
     if "sample_ratio" in allocation["alarms"]:
         yield "Alarm: the variants' users are out of proportion to their weights, so the report is invalid."
+    for fault, cause in CAUSES.items():
+        if fault in allocation["alarms"]:
+            yield f"Alarm: a metric is withheld, and the report says which: {cause}."
     if "updater_failing" in allocation["alarms"]:
         yield "Alarm: the updater is failing on it, so guardrails may not act. `allocator status` says why."
     if allocation["weights_pending"]:
@@ -178,16 +179,31 @@ def _settings(experiment: Json) -> Iterator[tuple[str, str]]:
     usual = {"traffic": 100, "unit": "user"}
     for name in (
         "description", "strategy", strategy, "traffic", "holdout", "holdout_group", "random_bucket", "unit",
-        "reshuffle_every", "layer", "targeting", "overrides", "analysis", "salt",
+        "reshuffle_every", "layer", "targeting", "overrides", "dimensions", "analysis", "salt",
     ):  # fmt: skip
         if (value := experiment.get(name)) and value != usual.get(name):
-            yield name.removesuffix("_every"), value if isinstance(value, str) else _value(value)
+            yield name.removesuffix("_every"), _plain(value)
     updated, epoch = _time(experiment["updated_at"]), experiment["allocation"]["epoch"]
     yield "version", f"{experiment['version']}, of {updated} UTC; epoch {epoch}"
 
 
-def _role(position: int, metric: Json) -> str:
-    return ", ".join(["primary"] * (not position) + ["guardrail"] * metric["guardrail"])
+def _metric_row(position: int, metric: Json) -> list[str]:
+    event, window = metric["event"] or metric["key"], metric["window"]
+    if per := metric.get("per"):
+        event = f"{event} per {per}"
+    if after := metric.get("after"):
+        window = f"{after} to {window}"
+    roles = ["primary"] * (not position) + ["guardrail"] * metric["guardrail"]
+    limits = [
+        f"{name} {_plain(value)}"
+        for name in ("where", "cap", "currency", "tolerance")
+        if (value := metric.get(name))
+    ]
+    return [metric["key"], event, metric["type"], window, metric["goal"], ", ".join(roles), ", ".join(limits)]
+
+
+def _plain(value: Any) -> str:
+    return value if isinstance(value, str) else _value(value)
 
 
 def _value(value: Any) -> str:
