@@ -37,9 +37,9 @@ def test_small_batches_wait_for_a_full_epoch():
 
 def test_a_planned_split_has_the_power_that_was_asked_for():
     result = plan(Question(0.1, 0.13, variants=3, daily_users=500))
-    assert result["split"]["power"] == pytest.approx(0.82, abs=0.04)
-    assert result["days"] == np.ceil(3 * result["users_per_variant"] / 500)
-    assert result["bandit"]["regret"] < result["split"]["regret"]
+    assert result.split.power == pytest.approx(0.82, abs=0.04)
+    assert result.days == np.ceil(3 * result.users_per_variant / 500)
+    assert result.bandit.regret < result.split.regret
 
 
 def test_the_always_valid_size_has_at_least_that_power():

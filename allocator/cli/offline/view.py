@@ -1,38 +1,6 @@
-"""Plans, simulations and evaluations, as tables for people."""
+"""Simulations and evaluations, as tables for people."""
 
 from allocator.cli.offline.text import Json, between, decimal, percent, plain_console, print_notes, table
-
-
-def print_plan(plan: Json) -> None:
-    console = plain_console()
-    sizes = [
-        [name, f"{size['users_per_variant']:,}", "-" if size["days"] is None else f"{size['days']:,}"]
-        for name, size in (("Made once, at planned_users", plan), ("Read at any time", plan["sequential"]))
-    ]
-    console.print(table(["A split's verdict", "Users a variant", "Days"], sizes))
-    console.print(f"\nFor a verdict made once, paste into the experiment:\n  {plan['paste']}\n")
-    costs = [
-        [
-            f"{cost['regret']:,.0f}",
-            percent(cost["power"], 0),
-            percent(cost["sequential_power"], 0),
-            percent(cost["best_ahead_rate"], 1),
-            _points(cost["estimate_sd"]),
-        ]
-        for cost in (plan["split"], plan["bandit"])
-    ]
-    measures = [
-        "Conversions lost to worse variants",
-        "Power, made once",
-        "Power, read at any time",
-        "Best variant ends ahead",
-        "Error of the estimate (points)",
-    ]
-    heading = f"With {plan['users']:,} users ({plan['split']['runs']:,} simulated runs)"
-    console.print(table([heading, "Split", "Bandit"], zip(measures, *costs, strict=True)))
-    console.print()
-    print_notes(console, plan["notes"])
-    console.print(f"\n{plan['summary']}", soft_wrap=True)
 
 
 def print_simulation(result: Json) -> None:
