@@ -2,6 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from allocator.core.definition import Definition
+from allocator.core.metric import Metric
 from allocator.web.ui.form import definition_in, fields_of
 from tests.harness.api import variants
 
@@ -16,7 +17,31 @@ EVERYTHING = {
     "metrics": [
         {"key": "m"},
         {"key": "n", "event": "e", "type": "value", "goal": "lower", "guardrail": True},
+        {
+            "key": "ratio",
+            "type": "ratio",
+            "per": "a, b",
+            "after": "90m",
+            "window": "2d",
+            "cap": 1e15,
+            "where": {},
+        },
+        {
+            "key": "mean",
+            "type": "mean",
+            "where": {
+                "value": {"gt": 0.1, "not": [3]},
+                "os": ["NO", " a\n", ""],
+                "app": {"version": ">=4.10"},
+            },
+            "cap": 1e-7,
+            "currency": "KRW",
+            "guardrail": True,
+            "tolerance": 2.345,
+        },
+        {"key": "count", "type": "count"},
     ],
+    "dimensions": ["country", "a, b", "기기  종류"],
     "traffic": 12.34,
     "holdout": 1,
     "holdout_group": "g",
@@ -174,8 +199,35 @@ def test_a_refusal_points_at_its_field_and_keeps_what_was_typed(page, site):
     expect(page.locator("[aria-invalid]")).to_have_value(taken)
 
 
+def test_a_metric_offers_the_fields_of_its_type_and_hides_none_that_is_filled(page, site):
+    page.goto("/ui/new")
+    page.locator("#key").fill("typed")
+    page.get_by_label("Dimensions").fill("country \n\ndevice")
+    offered, kind = page.locator("#metrics .more span:visible"), page.locator("[name='metrics.type']")
+    expect(offered).to_have_text(["Where (JSON)", "Count after"])
+    kind.select_option("Mean")
+    page.get_by_label("Currency").fill("usd")
+    kind.select_option("Ratio")
+    page.locator("[name='metrics.guardrail']").select_option("Yes")
+    expect(offered).to_have_text(["Per", "Where (JSON)", "Count after", "Cap", "Currency", "Tolerance (%)"])
+    page.get_by_label("Per", exact=True).fill("view")
+    page.get_by_label("Where").fill('{"value": {"gt": 5}}')
+    page.get_by_label("Tolerance").fill("2.5")
+    press(page, "Create the draft")
+    expect(page.locator("[aria-invalid]")).to_have_value("usd")
+    page.get_by_label("Currency").fill("")
+    press(page, "Create the draft")
+    expect(page.locator("#setup")).to_contain_text("per view")
+    saved = site.show("typed")
+    assert saved["dimensions"] == ["country", "device"]
+    assert Metric(**saved["metrics"][0]) == Metric(
+        key="purchase", type="ratio", per="view", where={"value": {"gt": 5}}, guardrail=True, tolerance=2.5
+    )
+
+
 def test_saving_an_untouched_form_changes_nothing(page, site):
     assert set(EVERYTHING) | {"unit"} == set(Definition.model_fields), "the editor needs the new field"
+    assert {name for metric in EVERYTHING["metrics"] for name in metric} == set(Metric.model_fields)
     key = site.create(**EVERYTHING)
     before = site.show(key)
     page.goto(f"/ui/experiments/{key}/edit")

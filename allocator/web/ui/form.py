@@ -26,6 +26,11 @@ def _numbers(text: str) -> list[int | float | str]:
     return [number(part) for part in text.replace(",", " ").split()]
 
 
+def _lines(text: str) -> list[str]:
+    """Not by commas, which a name may hold."""
+    return [line.strip() for line in text.splitlines() if line.strip()]
+
+
 def _json(text: str) -> Any:
     return parse_json(text.encode())
 
@@ -35,6 +40,7 @@ Reader = Callable[[str], Any]
 _FIELDS: dict[str, Reader] = {
     "description": str,
     "strategy": str,
+    "dimensions": _lines,
     "traffic": number,
     "holdout": number,
     "holdout_group": str.strip,
@@ -62,9 +68,15 @@ _COLUMNS: dict[str, dict[str, Reader]] = {
         "key": str.strip,
         "event": str.strip,
         "type": str,
+        "per": str.strip,
+        "where": _json,
+        "after": str.strip,
         "window": str.strip,
+        "cap": number,
+        "currency": str.strip,
         "goal": str,
         "guardrail": lambda text: text == "true",
+        "tolerance": number,
     },
 }
 
@@ -75,6 +87,8 @@ def fields_of(definition: Definition) -> QueryParams:
         section, _, name = path.rpartition(".")
         value = (whole[section] or {} if section else whole).get(name)
         fields.append((path, _text(None if value == {} else value, reader)))
+    for metric in whole["metrics"]:
+        metric["tolerance"] = metric["tolerance"] or None  # the editor shows every field that is not blank
     for table, columns in _COLUMNS.items():
         for row in whole[table]:
             fields += [(f"{table}.{name}", _text(row[name], reader)) for name, reader in columns.items()]
@@ -117,6 +131,8 @@ def _text(value: Any, reader: Reader) -> str:
         return ""
     if reader is _json or isinstance(value, bool):
         return as_json(value)
+    if reader is _lines:
+        return "\n".join(value)
     if isinstance(value, list):
         return ", ".join(_text(item, reader) for item in value)
     return value if isinstance(value, str) else repr(value).removesuffix(".0")
