@@ -125,7 +125,7 @@ def _print_levels(console: Console, metric: MetricResult, figures: _Figures) -> 
     headings = {
         "conversion": ["Converted", "Rate"],
         "value": ["Non-zero", "Mean"],
-        "count": ["Events", "Per user"],
+        "count": ["Events", "Mean"],
         "ratio": ["Total", "Out of", "Rate"] if figures.rate else ["Total", "Per", "Ratio"],
         "mean": ["Total", "Events", "Mean"],
     }[metric.type]
@@ -169,26 +169,32 @@ def _print_segments(console: Console, report: SegmentedReport) -> None:
             continue
         figures = _Figures.of(metric, report)
         _say(console, captions.heterogeneity(report, metric.key))
-        rows = [row for segment in report.segments for row in _segment_rows(segment, position, figures)]
-        if rows:
-            levels = [metric.variants[0].key, "Variant", "Rate" if figures.rate else "Mean"]
-            _print_table(
-                console, [report.by, "Users", *levels, *figures.effect_headings, "Adjusted p", ""], rows
-            )
+        # Short, so that the table fits a terminal of 80 columns.
+        effects = ["Points" if figures.rate else "Effect", *figures.effect_headings[1:], "Adj. p"]
+        for variant, treatment in enumerate(metric.variants[1:], 1):
+            rows = [_segment_row(segment, position, variant, figures) for segment in report.segments]
+            if rows:
+                _print_table(
+                    console,
+                    [report.by, "Users", metric.variants[0].key, _name(treatment), *effects, ""],
+                    rows,
+                )
         console.print()
-    _say(console, captions.SEGMENT_CAUTION)
+    _say(console, f"* marks a segment that stands out. {captions.SEGMENT_CAUTION}")
 
 
-def _segment_rows(segment: Segment, position: int, figures: _Figures) -> Iterator[list[str]]:
-    """One for each treatment. What they share is on the first."""
+def _segment_row(segment: Segment, position: int, variant: int, figures: _Figures) -> list[str]:
     metric = segment.metrics[position]
-    control, *treatments = metric.variants
-    shared = [segment.value, f"{segment.users:,}", figures.level(control.mean)]
-    mark = "stands out" if metric.key in segment.stands_out else ""
-    for row in treatments:
-        adjusted = p_value(row.effect.adjusted_p_value if row.effect else None)
-        yield [*shared, _name(row), figures.level(row.mean), *figures.effect(row.effect), adjusted, mark]
-        shared, mark = [""] * len(shared), ""
+    control, treatment = metric.variants[0], metric.variants[variant]
+    return [
+        segment.value,
+        f"{control.users + treatment.users:,}",
+        figures.level(control.mean),
+        figures.level(treatment.mean),
+        *figures.effect(treatment.effect),
+        p_value(treatment.effect.adjusted_p_value if treatment.effect else None),
+        "*" if metric.key in segment.stands_out else "",
+    ]
 
 
 def _print_model(console: Console, model: RevenueModel, confidence: str) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from allocator.core.errors import Invalid
-from allocator.stats.sums import ROUNDING, Floats
+from allocator.stats.arrays import ROUNDING, Floats
 
 
 @dataclass(frozen=True)

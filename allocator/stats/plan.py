@@ -9,9 +9,9 @@ import numpy as np
 from scipy import special
 
 from allocator.core.errors import Invalid
+from allocator.stats.arrays import ROUNDING
 from allocator.stats.effects import boundary
 from allocator.stats.simulate import MAX_VARIANTS, Scenario, check_alpha, simulate
-from allocator.stats.sums import ROUNDING
 
 _MOST_USERS = 1e12
 

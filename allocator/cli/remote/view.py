@@ -60,7 +60,7 @@ def print_experiment(experiment: Json) -> None:
     _print_table(["Variant", "Weight", "Posterior", "Payload"], rows, figures=[1])
     say()
     rows = [_metric_row(at, metric) for at, metric in enumerate(experiment["metrics"])]
-    _print_table(["Metric", "Event", "Type", "Window", "Goal", "Role", "Limits"], rows)
+    _print_table(["Metric", "Event", "Type", "Window", "Goal", "Role", "Settings"], rows)
 
 
 def print_applied(result: Json) -> None:
@@ -194,12 +194,20 @@ def _metric_row(position: int, metric: Json) -> list[str]:
     if after := metric.get("after"):
         window = f"{after} to {window}"
     roles = ["primary"] * (not position) + ["guardrail"] * metric["guardrail"]
-    limits = [
+    settings = [
         f"{name} {_plain(value)}"
         for name in ("where", "cap", "currency", "tolerance")
         if (value := metric.get(name))
     ]
-    return [metric["key"], event, metric["type"], window, metric["goal"], ", ".join(roles), ", ".join(limits)]
+    return [
+        metric["key"],
+        event,
+        metric["type"],
+        window,
+        metric["goal"],
+        ", ".join(roles),
+        ", ".join(settings),
+    ]
 
 
 def _plain(value: Any) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import NamedTuple
 
+from allocator.stats.captions import is_rate
 from allocator.stats.plain import Interval
 from allocator.stats.results import Holdout, MetricResult, Report, VariantResult
 from allocator.web.ui.charts import Tick, round_numbers
@@ -63,7 +64,7 @@ def table_of(metric: MetricResult, report: Report, sequential: bool) -> Table:
 
         for row, (low, high) in measured:
             row.bar = Bar(place(low), place(row.estimate), place(high))
-        scale = 100 if metric.type == "conversion" else 1
+        scale = 100 if is_rate(metric) else 1
         numbers = round_numbers(-0.95 * reach * scale, 0.95 * reach * scale, 5)
         ticks = [Tick(place(number / scale), tick(number)) for number in numbers]
     return Table(metric, [control, *treatments], holdout, ticks, ranked)

@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 from fastapi import Request, Response
 
+from allocator.core.columns import DAY
 from allocator.core.errors import NotFound, Unavailable
 from allocator.core.experiment import Experiment, PhaseName
 from allocator.service import clock
@@ -81,6 +82,35 @@ async def models_page(
     return render(request, "models", experiment=experiment, report=report, colours=colours_of(experiment))
 
 
+@router.get("/experiments/{key}/segments")
+async def segments_page(
+    key: str,
+    request: Request,
+    here: Here,
+    reports: SharedReports,
+    _: SignedIn,
+    phase: str = "",
+    by: str = DAY,
+) -> Response:
+    """It does not refresh itself, for its tests hold for one look."""
+    experiment = await Admin(here.node).get(key)
+    report = await reports.report(experiment, _phase(experiment, phase), models=False, by=by)
+    return await asyncio.to_thread(
+        render,
+        request,
+        "segments",
+        experiment=experiment,
+        report=report,
+        sequential=_is_sequential(experiment, report),
+        colours=colours_of(experiment),
+    )
+
+
+def _is_sequential(experiment: Experiment, report: Report) -> bool:
+    """Pages are watched, so until a planned test is made they show the intervals that allow for that."""
+    return report.verdict.method == "sequential" or not experiment.plan_met_at
+
+
 def _phase(experiment: Experiment, asked: str) -> PhaseName:
     names: dict[str, PhaseName] = {"": main_phase(experiment)} | {name: name for name in get_args(PhaseName)}
     if asked not in names or (asked and asked not in experiment.phases):
@@ -94,8 +124,7 @@ def _drawings(
     from allocator.web.ui import charts, effects
 
     colours, posteriors = colours_of(experiment), traffic and allocation.posteriors
-    # This page is watched, so until a planned test is made it shows the intervals that allow for that.
-    sequential = report.verdict.method == "sequential" or not experiment.plan_met_at
+    sequential = _is_sequential(experiment, report)
     return {
         "sequential": sequential,
         "tables": [effects.table_of(metric, report, sequential) for metric in report.metrics],

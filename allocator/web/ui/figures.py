@@ -7,6 +7,7 @@ from itertools import zip_longest
 from typing import Any
 
 from allocator.service import clock
+from allocator.stats.captions import total
 from allocator.stats.wording import figure
 
 MISSING, _MINUS = "\N{EN DASH}", "\N{MINUS SIGN}"
@@ -34,6 +35,10 @@ def level(value: float | None, rate: bool) -> str:
     if value is None:
         return MISSING
     return f"{figure(100 * value)}%" if rate else figure(value).replace("-", _MINUS)
+
+
+def amount(value: float | None) -> str:
+    return MISSING if value is None else total(value).replace("-", _MINUS)
 
 
 def difference(value: float | None, rate: bool) -> str:
@@ -92,5 +97,19 @@ def _sign(value: float) -> str:
     return "+" if value > 0 else _MINUS if value < 0 else ""
 
 
-_SHOWN = (count, share, chance, level, difference, lift, tick, p_value, duration, moment, ago, as_json)
+_SHOWN = (
+    count,
+    amount,
+    share,
+    chance,
+    level,
+    difference,
+    lift,
+    tick,
+    p_value,
+    duration,
+    moment,
+    ago,
+    as_json,
+)
 FILTERS: dict[str, Callable[..., str]] = {show.__name__: show for show in _SHOWN}
