@@ -14,7 +14,7 @@ from tests.harness.serve import ALLOCATOR, Serve, environment
 ROOT = Path(__file__).parents[2]
 GUIDES = [
     "README.md",
-    *(f"docs/{name}.md" for name in ("rollout", "operating", "apps", "pipelines", "analyst")),
+    *(f"docs/{name}.md" for name in ("rollout", "ranking", "operating", "apps", "pipelines", "analyst")),
 ]
 _BLOCK = re.compile(r"^( *)```sh\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 
@@ -22,6 +22,12 @@ _BLOCK = re.compile(r"^( *)```sh\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 def script_of(page):
     blocks = _BLOCK.findall((ROOT / page).read_text())
     return "".join(re.sub(f"(?m)^{indent}", "", block) for indent, block in blocks)
+
+
+def output_of(page):
+    """The lines of its ```console blocks, with single spaces."""
+    blocks = re.findall(r"(?ms)^```console\n(.*?)^```$", (ROOT / page).read_text())
+    return [" ".join(line.split()) for block in blocks for line in block.splitlines()]
 
 
 def run_as_a_reader(script, folder):
@@ -54,6 +60,9 @@ def test_the_guide_runs(page, tmp_path):
         assert "The split and the event pipeline look sound" in printed
         assert "wide (removed)" in printed
         assert "ranker is shipped: users get deep." in printed
+    if page == "docs/ranking.md":
+        lines = {" ".join(line.split()) for line in printed.splitlines()}
+        assert [line for line in output_of(page) if line not in lines] == []
 
 
 def test_a_refused_call_fails_its_guide(tmp_path):

@@ -73,7 +73,11 @@ def print_applied(result: Json) -> None:
     say(headings[applied["action"]][applied["dry_run"]])
     for change in applied["changes"]:
         was = "" if change["from"] is None else f"{_value(change['from'])} -> "
-        say(f"  {change['field']}: {was}{_value(change['to'])}")
+        new = change["to"]
+        if change["field"].endswith("]") and isinstance(new, dict):
+            # A new metric, whose many unset fields would crowd out the rest.
+            new = {name: value for name, value in new.items() if value is not None}
+        say(f"  {change['field']}: {was}{_value(new)}")
     if not applied["dry_run"]:
         print_state(result)
     elif applied["started"]:
