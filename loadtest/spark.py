@@ -33,7 +33,7 @@ METRICS = [
     {"key": f"m{number}", "event": f"e{number % 4}", "type": "value" if number >= 4 else "conversion"}
     for number in range(8)
 ]
-CATALOG = [experiment(f"x{number}", metrics=METRICS) for number in range(20)]
+CATALOG = [experiment(f"x{number}", metrics=METRICS, dimensions=()) for number in range(20)]
 ROWS_PER_USER = 20
 USERS_PER_VOLUME = 25_000
 FEW_USERS = 500

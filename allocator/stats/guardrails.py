@@ -47,7 +47,7 @@ def guard(metric: Metric, sample: Sample, alpha: float, watched: Bools) -> Guard
     radius = effects.radius(min(2 * alpha, 1.0), _SCALE)
     harmed = (loss - accepted > radius) & watched
     seen_enough = (effects.events >= HEALTHY_EVENTS) | (loss + radius < _gross_loss(metric, sample))
-    return Guard(metric, effects, harmed, seen_enough & ~harmed & ~np.isnan(loss))
+    return Guard(metric, effects, harmed, seen_enough & ~harmed & ~np.isnan(effects.null_variance))
 
 
 def _gross_loss(metric: Metric, sample: Sample) -> Floats:

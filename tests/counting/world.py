@@ -55,9 +55,9 @@ class Sent(NamedTuple):
     currency: str | None = None
 
 
-def experiment(key, closed_at=None, opened_at=START, metrics=METRICS, **fields):
+def experiment(key, closed_at=None, opened_at=START, metrics=METRICS, dimensions=("country",), **fields):
     variants = [{"key": "a"}, {"key": "b"}]
-    definition = Definition(variants=variants, metrics=metrics, dimensions=["country"], **fields)
+    definition = Definition(variants=variants, metrics=metrics, dimensions=list(dimensions), **fields)
     created = editing.create(key, definition, START, f"{digest(key):016x}", "00" * 16).experiment
     return created.but(phases={"live": Phase(id=1, opened_at=opened_at, closed_at=closed_at)})
 

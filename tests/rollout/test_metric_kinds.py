@@ -84,7 +84,8 @@ def test_a_latency_guardrail_pauses_the_slower_model_and_not_the_busier(node, ev
 
     faster = rollout("faster", {"a": 2, "b": 4}, {"a": 100, "b": 80})
     slower = rollout("slower", {"a": 4, "b": 2}, {"a": 100, "b": 120})
-    assert "b harms the guardrail ms" in eventually(lambda: allocation(node, slower)["paused_because"])
+    eventually(lambda: node.show(slower)["state"] == "paused")
+    assert "b harms the guardrail ms" in allocation(node, slower)["paused_because"]
     assert node.results(faster)["metrics"][1]["guardrail"] == "healthy"
     assert node.show(faster)["state"] == "running"
 
@@ -161,7 +162,9 @@ def test_mixed_currencies_are_withheld_unless_the_metric_names_one(node, event):
 def test_a_guardrail_whose_events_have_no_value_is_never_healthy(node, event):
     errors = {"key": "errors", "event": f"{event}-error", "type": "value", "goal": "lower", "guardrail": True}
     key = node.create(
-        strategy="ramp", ramp={"stages": [40, 50], "hold": "1s"}, metrics=[{"key": event}, errors]
+        strategy="ramp",
+        ramp={"stages": [40, 50], "hold": "1s"},
+        metrics=[{"key": "buy", "event": event}, errors],
     )
     answers = visit(node, key, ids(1_000))
     node.send([{"user_id": user, "event": errors["event"], "revenue": 1} for user in answers])

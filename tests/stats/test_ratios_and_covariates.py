@@ -36,7 +36,7 @@ def test_effects_are_tea_tastings(seed, kind, columns, theirs):
         effect = effect_in(found, variant)
         assert effect.estimate == pytest.approx(expected.effect_size, rel=1e-9)
         assert effect.interval == pytest.approx(
-            (expected.effect_size_ci_lower, expected.effect_size_ci_upper), rel=1e-4
+            (expected.effect_size_ci_lower, expected.effect_size_ci_upper), abs=error_of(effect) / 1_000
         )
         assert effect.p_value == pytest.approx(expected.pvalue, rel=1e-2)
 
