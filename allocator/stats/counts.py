@@ -42,8 +42,8 @@ class Axis(IntEnum):
     PER = 5
     BEFORE = 6
     PER_BEFORE = 7
-    VALUES = 8  # events with a value, without one, and in another currency
-    CURRENCIES = 9  # by code
+    UNVALUED = 8  # events without a value, and events in another currency
+    CURRENCIES = 9  # events, by code
     AMOUNTS_PER = 10  # as AMOUNTS, with `per` for the total, and `total * per` for the squares
     # By epoch, with only a total:
     TOTAL_X_PER = 11

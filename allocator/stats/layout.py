@@ -11,12 +11,11 @@ from allocator.stats.arrays import Floats
 from allocator.stats.counts import EVERY_SLOT, PRODUCTS, Axis, Counts, Rows, grid, of_groups
 from allocator.stats.moments import Moments
 from allocator.stats.repeats import Products, Repeats
-from allocator.stats.sums import Amounts, Cells, Metric, Segment, Sums, Values
+from allocator.stats.sums import DELAY_BUCKETS, Amounts, Cells, Metric, Segment, Sums, Values
 
 COMPARED = (Group.COMPARED, Group.BEYOND_PLAN)
 
 _APART = (Group.HOLDOUT, Group.RANDOM)
-_WITH_VALUE, _WITHOUT_VALUE, _IN_OTHER_CURRENCY = range(3)
 
 
 class _SumsOnDemand(Mapping[str, Sums]):
@@ -70,18 +69,14 @@ class Layout:
         return segments
 
     def values(self) -> dict[str, Values]:
-        """Of the metrics that add up their events' values, and have had any events."""
+        """Of the metrics that add up their events' values."""
         found = {}
         for position, metric in enumerate(self.metrics):
-            if len(rows := self.counts.on(Axis.VALUES, position)):
-                events = self._grid(rows, "units", 3)
+            if metric.kind.reads_values:
+                valued = self._grid(self.counts.on(Axis.DELAYS, position), "units", DELAY_BUCKETS).sum(axis=0)
+                lacking, other_currency = self._grid(self.counts.on(Axis.UNVALUED, position), "units", 2)
                 currencies = map(_currency, self.counts.on(Axis.CURRENCIES, position)["key"].tolist())
-                found[metric.key] = Values(
-                    events[_WITH_VALUE],
-                    events[_WITHOUT_VALUE],
-                    int(events[_IN_OTHER_CURRENCY].sum()),
-                    sorted(currencies),
-                )
+                found[metric.key] = Values(valued, lacking, int(other_currency.sum()), sorted(currencies))
         return found
 
     def amounts(self) -> dict[str, Amounts]:

@@ -172,8 +172,8 @@ class Cells:
 class Values(NamedTuple):
     """The events of a metric that adds up their values."""
 
-    with_value: Floats  # [variant]
-    without_value: Floats
+    with_value: Floats  # [variant], units that have had one with a value other than 0
+    without_value: Floats  # [variant], events
     other_currency: int
     currencies: Sequence[str]
 

@@ -45,8 +45,7 @@ def notes_on(metric: Metric, values: Values) -> Iterator[str]:
         yield f"{metric.key} is withheld: {cause_of(metric, values)}."
         return
     if lacking := values.without_value.sum():
-        everything = lacking + values.with_value.sum() + values.other_currency
-        yield f"{lacking:,.0f} of the {everything:,.0f} events of {metric.key} have no value to add."
+        yield f"Events of {metric.key} that have no value ({lacking:,.0f}) add nothing to it."
     if values.other_currency:
         others = [code for code in values.currencies if code != metric.currency] or ["another currency"]
         yield (

@@ -153,20 +153,20 @@ def sums(experiment, answers, events):
         if times and answer.cell.group < 2:
             bucket = max((min(times) - answer.time) // 1000, 0).bit_length()
             add(everyone, Axis.DELAYS, position, 0, slot, bucket, 1)
-        if metric.kind.reads_values:
-            for event in some:
-                is_other = metric.currency and event.currency not in (None, metric.currency)
+        for event in some if metric.kind.reads_values and answer.cell.group < 2 else ():
+            if event.value is None:
+                add(everyone, Axis.UNVALUED, position, 0, slot, 0, 1)
+            elif event.currency:
+                add(everyone, Axis.CURRENCIES, position, 0, 0, int.from_bytes(event.currency.encode()), 1)
                 add(
                     everyone,
-                    Axis.VALUES,
+                    Axis.UNVALUED,
                     position,
                     0,
                     slot,
-                    1 if event.value is None else 2 * bool(is_other),
                     1,
+                    metric.currency not in (None, event.currency),
                 )
-            for code in {event.currency for event in some if event.currency and event.value is not None}:
-                add(everyone, Axis.CURRENCIES, position, 0, 0, int.from_bytes(code.encode()), 1)
     if experiment.definition.users_repeat:
         for position, metric in enumerate(metrics):
             _add_by_user(add, position, metric.kind.is_ratio, enrolled, by_unit)

@@ -55,7 +55,7 @@ def test_each_kind_adds_up_what_it_says(node, event):
     report = node.results(key)
     means = [rows(report, at)[unit["variant"]]["mean"] for at in range(6)]
     assert means == pytest.approx([0.75, 2, 60, 1 / 3, 20, 1])
-    assert any("1 of the 3 events of order have no value" in note for note in report["notes"])
+    assert any("order that have no value (1)" in note for note in report["notes"])
     assert any("too recently for later" in note for note in report["notes"])
 
 

@@ -10,7 +10,9 @@ _CHOSEN_ROWS = "SELECT (SELECT count(*) FROM chosen_answers) + (SELECT count(*) 
 
 
 def gather(connection: Connection, choice: Literal["phases", "touched"], with_ids: bool = False) -> None:
-    run(connection, f"duckdb/choose_{choice}", "rules/filters", "rules/gather", with_ids=with_ids)
+    run(connection, f"duckdb/choose_{choice}", with_ids=with_ids)
+    has_filters = number(connection.execute("SELECT count(filter) FROM metrics"))
+    run(connection, "rules/filters" if has_filters else "duckdb/no_filters", "rules/gather")
 
 
 def ranges_of_units(connection: Connection, rows_at_once: int) -> Iterator[None]:

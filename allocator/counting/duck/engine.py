@@ -185,7 +185,7 @@ class DuckEngine:
         gather(connection, choice)
         adding = ["rules/totals", "rules/segments", "rules/cells", "rules/sums"]
         if number(connection.execute("SELECT count(*) FROM chosen_answers WHERE weight IS NOT NULL")):
-            adding += ["rules/user_totals", "rules/add_users"]
+            adding += ["rules/draws", "rules/user_totals", "rules/add_users"]
         for _ in ranges_of_units(connection, self.rows_at_once):
             run(connection, *adding, upto=self.loaded, sign=1)
             if self.unmatched_events:

@@ -155,8 +155,8 @@ class SparkEngine:
         work.run("rules/filters", "rules/gather", "spark/facts", lowest=LOWEST_UNIT, highest=HIGHEST_UNIT)
         work.run("rules/matches", "rules/totals", "rules/segments", "rules/cells", "rules/sums", sign=1)
         if any(phases["users_repeat"].to_pylist()):
-            work.run("rules/user_totals", "rules/add_users", "rules/keep_users", "rules/user_cells")
-            work.run("spark/add_user_cells")
+            work.run("rules/draws", "rules/user_totals", "rules/add_users")
+            work.run("rules/keep_users", "rules/user_cells", "spark/add_user_cells")
         work.run("spark/parts", "rules/merge")
         if has_carried:
             work.run("spark/sums", "rules/remainder", "spark/parts", "rules/merge")

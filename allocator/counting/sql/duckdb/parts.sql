@@ -10,10 +10,10 @@ HAVING sum(units) <> 0 OR sum(total) <> 0 OR sum(squares) <> 0;
 
 CREATE OR REPLACE TEMP TABLE changed AS SELECT phase FROM net UNION FROM afresh;
 
--- A dimension may have a million values, so the segments that have not changed are left where they are.
+-- A dimension may have a million values, so rows that have not changed are left where they are. But cohorts age.
 CREATE OR REPLACE TEMP TABLE changed_rows AS
-SELECT sums.rowid AS place
-FROM sums
-SEMI JOIN net USING (phase, dimension, segment);
+SELECT sums.rowid AS place FROM sums SEMI JOIN net USING (phase, dimension, segment, axis, metric, grp, slot, key)
+UNION
+SELECT rowid FROM sums WHERE axis = 4 AND phase IN (FROM changed);
 
 CREATE OR REPLACE TEMP VIEW parts AS FROM sums WHERE rowid IN (FROM changed_rows) UNION ALL SELECT *, 0 FROM net;

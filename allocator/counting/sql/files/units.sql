@@ -5,3 +5,4 @@ CREATE MACRO weight_of(propensity) AS 1 / coalesce(nullif(propensity, 0), 1);
 CREATE VIEW enrolments AS SELECT *, 0 AS phase, weight_of(propensity) AS weight FROM units;
 CREATE VIEW totals AS SELECT *, 0 AS phase, weight_of(propensity) AS weight FROM unit_totals;
 CREATE VIEW metrics AS SELECT *, 0 AS phase FROM kinds;
+CREATE VIEW draw_totals AS FROM totals;

@@ -5,6 +5,8 @@ CREATE OR REPLACE TEMP TABLE phases AS
 SELECT DISTINCT phase, opened_at, closed_at, period_length, buckets_per_doubling, users_repeat, is_bandit, dimensions
 FROM metrics;
 
+CREATE OR REPLACE TEMP TABLE kinds AS SELECT DISTINCT phase, metric, is_ratio, is_binary, cap FROM metrics;
+
 -- Units with one `profile` are in the same segments.
 CREATE OR REPLACE TEMP TABLE chosen_answers AS
 SELECT

@@ -15,16 +15,17 @@ amounts AS (
         count(*) AS units, sum(total) AS totals, sum(total * total) AS squares,
         sum(per) AS pers, sum(total * per) AS total_x_per
     FROM compared
+    JOIN kinds USING (phase, metric)
     JOIN phases USING (phase)
     WHERE NOT is_binary AND total <> 0
     GROUP BY ALL
 ),
-valued AS (
-    SELECT
-        phase, metric, slot, first_currency, last_currency, count(*) AS units, sum(with_value) AS with_value,
-        sum(without_value) AS without_value, sum(in_other_currency) AS in_other_currency
-    FROM totals
-    WHERE with_value + without_value + in_other_currency > 0
+-- Of the events whose values are added up, those that have none, or that name a currency.
+remarkable AS (
+    SELECT matches.phase, metric, slot, value IS NULL AS lacks_value, is_other_currency, currency, count(*) AS events
+    FROM matches
+    JOIN enrolments USING (enrolment)
+    WHERE counts AND adds_values AND NOT is_before AND grp < 2 AND (value IS NULL OR currency IS NOT NULL)
     GROUP BY ALL
 ),
 of_everyone AS (
@@ -48,17 +49,13 @@ of_everyone AS (
     JOIN phases USING (phase)
     GROUP BY phase, slot, bucket
     UNION ALL
-    -- Axis 8: the events that should have a value.
-    SELECT phase, 8, metric, slot, 0, with_value, 0, 0 FROM valued
+    -- Axis 8: events that add no value, for they have none, or are in another currency.
+    SELECT phase, 8, metric, slot, CASE WHEN lacks_value THEN 0 ELSE 1 END, events, 0, 0
+    FROM remarkable
+    WHERE lacks_value OR is_other_currency
     UNION ALL
-    SELECT phase, 8, metric, slot, 1, without_value, 0, 0 FROM valued
-    UNION ALL
-    SELECT phase, 8, metric, slot, 2, in_other_currency, 0, 0 FROM valued
-    UNION ALL
-    -- Axis 9: currencies that they name. Two of each unit's are enough to show a mix.
-    SELECT phase, 9, metric, 0, first_currency, units, 0, 0 FROM valued WHERE first_currency IS NOT NULL
-    UNION ALL
-    SELECT phase, 9, metric, 0, last_currency, units, 0, 0 FROM valued WHERE last_currency <> first_currency
+    -- Axis 9: events by currency.
+    SELECT phase, 9, metric, 0, currency, events, 0, 0 FROM remarkable WHERE NOT lacks_value
 )
 SELECT phase, dimension, segment, axis, metric, grp, slot, key, signed(units), signed(total), signed(squares)
 FROM cells

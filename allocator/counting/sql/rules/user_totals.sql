@@ -8,7 +8,7 @@ draws AS (
     SELECT phase, profile, person, grp, slot, weight, 255 AS metric, 0 AS total, 1 AS per FROM enrolments
     UNION ALL
     SELECT phase, profile, person, grp, slot, weight, metric, total, CASE WHEN is_ratio THEN per ELSE 1 END
-    FROM totals
+    FROM draw_totals
 ),
 weighted AS (
     SELECT
