@@ -90,8 +90,12 @@ def resident_megabytes(node: Serve, role: str) -> float:
     return 0
 
 
+def redis_of(node: Serve) -> redis.Redis:
+    return redis.Redis.from_url(DataDir(node.data_dir).private_redis_url())
+
+
 def redis_megabytes(node: Serve) -> Callable[[], float]:
-    store = redis.Redis.from_url(DataDir(node.data_dir).private_redis_url())
+    store = redis_of(node)
     return lambda: store.info("memory")["used_memory"] / 1e6
 
 

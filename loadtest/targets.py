@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from loadtest import assigning, crowding, dimensions, growing, ingesting, offline, peers, starting
+from loadtest import assigning, crowding, dimensions, growing, ingesting, offline, peers, segments, starting
 from loadtest.table import Row, print_rows
 
 
@@ -15,6 +15,7 @@ def main() -> int:
         "inputs": assigning.inputs,
         "rules": assigning.rules,
         "dimensions": dimensions.dimensions,
+        "segments": segments.segments,
         "batches": assigning.batches,
         "events": ingesting.events,
         "crowding": crowding.crowding,

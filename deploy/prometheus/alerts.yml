@@ -172,3 +172,9 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: An experiment's update keeps failing, so its guardrails may not pause it.
+      - alert: AllocatorMetricWithheld
+        expr: max by (experiment, alarm) (allocator_alarm{alarm=~"mixed_currencies|missing_values"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A metric's values cannot be added up, so it has no effect and guards nothing.

@@ -372,3 +372,16 @@ tests:
           - exp_labels: {severity: critical, experiment: x}
             exp_annotations: {summary: "An experiment's update keeps failing, so its guardrails may not pause it."}
       - {eval_time: 22m, alertname: AllocatorUpdaterFailing, exp_alerts: []}
+
+  - name: a metric's events mix currencies
+    interval: 1m
+    input_series:
+      - {series: 'allocator_alarm{instance="a",experiment="x",alarm="mixed_currencies"}', values: 0x9 1x10}
+      - {series: 'allocator_alarm{instance="a",experiment="x",alarm="missing_values"}', values: 0x20}
+    alert_rule_test:
+      - {eval_time: 12m, alertname: AllocatorMetricWithheld, exp_alerts: []}
+      - eval_time: 15m
+        alertname: AllocatorMetricWithheld
+        exp_alerts:
+          - exp_labels: {severity: warning, experiment: x, alarm: mixed_currencies}
+            exp_annotations: {summary: "A metric's values cannot be added up, so it has no effect and guards nothing."}

@@ -10,7 +10,7 @@ from pydantic import Field
 from allocator.core import limits
 from allocator.service.control.documents import Epoch, ExperimentDocument
 from allocator.service.control.status import EventHealth, Status
-from allocator.stats.results import Report
+from allocator.stats.results import Report, SegmentedReport
 from allocator.web.api import admin, operations
 from allocator.web.openapi import admin_shapes, examples, shapes
 
@@ -177,7 +177,9 @@ CALLS = {
     "ramp": _step("Move a ramp", admin.Stage, {"percent": 30}),
     "ship": _step("Ship a variant", admin.Ship, {"variant": "orange", "holdback": 5}),
     "get_results": Call(
-        "Read the report", _gives("The report.", Report, examples.REPORT), refusals=(422, 503)
+        "Read the report",
+        _gives("The report.", Report | SegmentedReport, examples.REPORT),
+        refusals=(422, 503),
     ),
     "get_epochs": Call("List the epochs", _gives("Oldest first.", list[Epoch], [examples.EPOCH])),
     "get_assignments": Call(
