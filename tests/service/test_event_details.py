@@ -117,3 +117,20 @@ def test_segments_calls_pass_on_their_properties_and_currency(node, event):
     )
     check_kept(node, event, "properties", ['{"currency":["EUR"],"p":["x"]}', None])
     check_kept(node, event, "currency", ["EUR", None])
+
+
+def test_a_report_counts_by_them(node, event):
+    metrics = [
+        {"key": "in-app", "event": event, "type": "count", "where": {"platform": ["ios"]}},
+        {"key": "dollars", "event": event, "type": "value", "currency": "USD"},
+    ]
+    key = node.create(metrics=metrics)
+    node.assign(key, "u1")
+    send(
+        node,
+        event,
+        {"value": 1, "currency": "usd", "properties": {"platform": "ios"}},
+        {"value": 10, "currency": "JPY", "properties": {"platform": ["web", "ios"]}},
+        {"value": 100, "properties": {"platform": "web"}},
+    )
+    eventually(lambda: (node.total(key, "total"), node.total(key, "total", metric=1)) == (2, 101))

@@ -56,13 +56,7 @@ def test_a_rejected_call_is_still_200_so_that_it_is_not_sent_again(node, event):
         ({"properties": {"revenue": "$50.00"}}, 50),
         ({"properties": {"revenue": " -$1,299.50"}}, -1299.5),
         ({"properties": {"revenue": "", "value": "7"}}, 7),
-        ({"properties": {"revenue": "1.299,50"}}, 0),
-        ({"properties": {"revenue": "12,50"}}, 0),
-        ({"properties": {"value": "gold"}}, 0),
-        ({"properties": {"value": True, "revenue": {"amount": 5}}}, 0),
-        ({"properties": {"total": 40}}, 0),
         ({"properties": {"value": 2}, "userId": "", "anonymousId": "u1", "messageId": ""}, 2),
-        ({"properties": None, "value": 8, "user_id": "other"}, 0),
     ],
 )
 def test_fields_are_read_as_segment_means_them(node, key, event, fields, total):
@@ -70,6 +64,27 @@ def test_fields_are_read_as_segment_means_them(node, key, event, fields, total):
         ok(node.anonymous.post("/v1/track", json={"userId": "u1", "event": event, **fields}))["accepted"] == 1
     )
     assert spent(node, key) == total
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"properties": {"revenue": "1.299,50"}},
+        {"properties": {"revenue": "12,50"}},
+        {"properties": {"value": "gold"}},
+        {"properties": {"value": True, "revenue": {"amount": 5}}},
+        {"properties": {"total": 40}},
+        {"properties": None, "value": 8, "user_id": "other"},
+    ],
+)
+def test_a_call_with_no_amount_is_still_a_conversion(node, event, fields):
+    key = node.create(
+        metrics=[{"key": "bought", "event": event}, {"key": "spent", "event": event, "type": "value"}]
+    )
+    node.assign(key, "u1")
+    ok(node.anonymous.post("/v1/track", json={"userId": "u1", "event": event, **fields}))
+    eventually(lambda: node.total(key, "conversions") == 1)
+    assert not any(node.counts(key, "total", metric=1).values())
 
 
 def test_a_completed_order_with_no_revenue_is_worth_its_total(node):

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from functools import reduce
 from typing import NamedTuple
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -15,6 +14,7 @@ from allocator.core.errors import Unavailable
 from allocator.core.experiment import Experiment
 from allocator.service.log.archive_check import checked_archive
 from allocator.service.node import Node
+from allocator.store.archive.attributes import by_dimension
 from allocator.store.archive.files import Archive, MissingFile, between
 from allocator.store.archive.records import Records
 from allocator.store.archive.tables import TIME, tables_of
@@ -137,17 +137,8 @@ class AnswerReader:
             pc.less(table["timestamp"], pa.scalar(self._until, TIME)),
         ]
         mine = table.filter(reduce(pc.and_, tests))
-        dimensions = _by_dimension(mine["attributes"], self._dimensions) if self._dimensions else []
+        dimensions = by_dimension(mine["attributes"], self._dimensions) if self._dimensions else []
         return pa.table([*mine.select(LOG_COLUMNS).columns, *dimensions], self.columns)
-
-
-def _by_dimension(attributes: pa.ChunkedArray, dimensions: list[str]) -> list[pa.Array]:
-    # Coded afresh, for the stored dictionary has other experiments' too.
-    coded = attributes.cast(pa.string()).combine_chunks().dictionary_encode()
-    distinct = [msgspec.json.decode(text) for text in coded.dictionary.to_pylist()]
-    return [
-        pa.array([one.get(name) for one in distinct], pa.string()).take(coded.indices) for name in dimensions
-    ]
 
 
 @contextmanager
