@@ -1,9 +1,10 @@
 """One unit that holds most of a metric's variance, and the metric as it would be with a cap."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from allocator.stats.arrays import Floats, Ints, ratio
 from allocator.stats.moments import Moments
@@ -22,7 +23,7 @@ class Outlier(NamedTuple):
     capped: Sample | None
 
 
-def largest_amounts(variants: Ints, totals: Floats, pers: Floats | None = None) -> Amounts:
+def largest_amounts(variants: NDArray[Any], totals: Floats, pers: Floats | None = None) -> Amounts:
     """Of units that are known one by one, all that `outlier_in` needs. That is none, unless one is huge."""
     chosen = np.zeros(0, dtype=np.intp)
     if len(totals):
