@@ -1,6 +1,5 @@
 """The tables that the `.sql` files take in."""
 
-
 import numpy as np
 import pyarrow as pa
 

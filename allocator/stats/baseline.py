@@ -1,12 +1,16 @@
 """A metric's level and spread, measured on past users."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from allocator.core.errors import Invalid
 from allocator.stats.arrays import ROUNDING, Floats
+from allocator.stats.wording import figure
+
+_TOO_LARGE_A_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,20 @@ class Baseline:
     sd: float | None  # of one user; None for a conversion, whose rate gives it
     correlation: float  # with the time before
     nonzero_share: float
+    is_never_negative: bool
     largest_share: float  # of the variance, held by one user
+
+    def notes(self, metric: str) -> Iterator[str]:
+        spread = "" if self.sd is None else f", with a standard deviation of {figure(self.sd, 4)}"
+        earlier = (
+            f"; its correlation with the time before is {self.correlation:.2f}" if self.correlation else ""
+        )
+        yield f"Over {self.users:,} past users, {metric} is {figure(self.mean, 4)}{spread}{earlier}."
+        if self.sd is not None and self.largest_share > _TOO_LARGE_A_SHARE:
+            yield (
+                f"One user holds {self.largest_share:.0%} of the variance, so these sizes are rough: use "
+                "more users, or give the metric and this plan a cap."
+            )
 
 
 def measure(during: Totals, before: Totals | None = None) -> Baseline:
@@ -60,5 +77,6 @@ def measure(during: Totals, before: Totals | None = None) -> Baseline:
         sd=None if converts else math.sqrt(scatter / (users - 1)),
         correlation=correlation,
         nonzero_share=np.count_nonzero(during.numerator) / users,
+        is_never_negative=bool(during.numerator.min() >= 0),
         largest_share=float(np.abs(deviations).max()) ** 2 / scatter,
     )

@@ -26,9 +26,10 @@ class Question:
     variants: int = 2
     daily_users: float | None = None
     need: Literal["size", "winner"] = "size"
-    sd: float | None = None  # of one user's total, in every variant; None for a conversion
+    sd: float | None = None  # of one user's total; None for a conversion
     correlation: float = 0.0  # of a user's total with their own before enrolment
     nonzero_share: float = 1.0  # of users, where there is an sd
+    spread_grows: bool = False  # with the level, as that of amounts and counts does
 
     def __post_init__(self) -> None:
         self._check_metric()
@@ -138,7 +139,9 @@ def _size(question: Question, critical: float) -> float:
     if question.sd is None:
         null, alternative = math.sqrt((a + b) * (1 - (a + b) / 2)), math.sqrt(a * (1 - a) + b * (1 - b))
     else:
-        null = alternative = math.sqrt(2) * question.sd
+        # A rise that multiplies every total is the one that widens them most. A fall need not narrow them.
+        growth = max(b / a, 1.0) if question.spread_grows else 1.0
+        null = alternative = question.sd * math.hypot(1, growth)
     kept = math.sqrt(1 - question.correlation**2)
     root = kept * (critical * null + float(special.ndtri(question.power)) * alternative) / abs(b - a)
     if not root <= math.sqrt(_MOST_USERS):

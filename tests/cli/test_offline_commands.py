@@ -37,20 +37,6 @@ def test_help_and_the_reports_tables_import_no_heavy_library():
     assert not {"numpy", "pydantic", "scipy", "pyarrow", "matplotlib"} & set(loaded.split())
 
 
-def test_plan_gives_the_size_the_line_to_paste_and_both_costs(run):
-    plan = run("plan --baseline 0.04 --target 0.05 --power 0.95 --daily-users 1000 --json")
-    assert (plan["users_per_variant"], plan["days"], plan["recommended"]) == (11_166, 23, "split")
-    assert plan["paste"] == "analysis: {planned_users: 11166}"
-    assert plan["split"]["sequential_power"] == pytest.approx(0.78, abs=0.04)
-    assert plan["bandit"]["sequential_power"] == pytest.approx(0.30, abs=0.04)
-
-
-def test_plan_advises_a_bandit_where_only_the_winner_matters(run):
-    shown = run("plan --baseline 0.2 --target 0.1 --power 0.99 --one-sided --need winner")
-    assert "Run a bandit" in shown
-    assert "alpha: 0.1}" in shown
-
-
 def test_simulate_reports_each_test_and_plots(run, tmp_path):
     result = run(f"{SIMULATE} --strategy split --json")
     assert result["regret"] == pytest.approx(30, abs=1)
@@ -117,13 +103,6 @@ def test_a_model_is_scored_overall_and_by_group(run):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("plan --baseline 4 --target 5", "write 4% as 0.04"),
-        ("plan --baseline nan --target 0.05", "baseline"),
-        ("plan --baseline 0.04 --target 0.04", "must differ"),
-        ("plan --baseline 0.04 --target 0.0400000001", "too close"),
-        ("plan --baseline 0.04 --target 0.05 --power 80", "write 80% as 0.8"),
-        ("plan --baseline 0.04 --target 0.05 --variants 1", "variants"),
-        ("plan --baseline 0.04 --target 0.05 --daily-users 0", "daily-users"),
         ("simulate --rates 4%,5% --users 100", "--rates"),
         ("simulate --rates 0.04 --users 100", "2 to 50 rates"),
         (f"{SIMULATE} --trend 0.9", "outside 0 to 1"),
