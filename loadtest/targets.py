@@ -4,7 +4,18 @@ import argparse
 import sys
 from pathlib import Path
 
-from loadtest import analyzing, assigning, crowding, growing, ingesting, offline, peers, starting
+from loadtest import (
+    analyzing,
+    assigning,
+    crowding,
+    dimensions,
+    growing,
+    ingesting,
+    offline,
+    peers,
+    segments,
+    starting,
+)
 from loadtest.table import Row, print_rows
 
 
@@ -14,6 +25,8 @@ def main() -> int:
         "doors": assigning.doors,
         "inputs": assigning.inputs,
         "rules": assigning.rules,
+        "dimensions": dimensions.dimensions,
+        "segments": segments.segments,
         "batches": assigning.batches,
         "events": ingesting.events,
         "crowding": crowding.crowding,

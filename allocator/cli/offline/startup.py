@@ -2,10 +2,15 @@
 
 import atexit
 import gc
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.abc import MetaPathFinder
+
+# Each is read when its library loads. Arrow's own allocator takes much fresh memory for each thread,
+# and OpenBLAS's threads spin while they wait for work that never comes.
+_SETTINGS = {"ARROW_DEFAULT_MEMORY_POOL": "system", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class _WithoutPandas(MetaPathFinder):
@@ -21,6 +26,8 @@ def lean() -> Iterator[None]:
     """The work is on arrays, which need no collector: it would only walk the libraries' own objects."""
     finder = _WithoutPandas()
     sys.meta_path.insert(0, finder)
+    unset = {name: value for name, value in _SETTINGS.items() if name not in os.environ}
+    os.environ.update(unset)
     gc.disable()
     try:
         yield
@@ -28,3 +35,5 @@ def lean() -> Iterator[None]:
         gc.enable()
         atexit.register(gc.freeze)
         sys.meta_path.remove(finder)
+        for name in unset:
+            del os.environ[name]
