@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
@@ -121,6 +122,9 @@ def _lend(
     """As a view, in which a column that is not given is 0. Integer amounts could overflow as squares."""
     given = {column: values for column, values in {**places, **amounts}.items() if values is not None}
     connection.register(f"{name}_given", pa.Table.from_batches(pa.table(given).to_batches(_ROWS_AT_ONCE)))
-    columns = [column if column in given else f"0 AS {column}" for column in places]
-    columns += [f"{column if column in given else 0}::DOUBLE AS {column}" for column in amounts]
-    connection.execute(f"CREATE VIEW {name} AS SELECT {', '.join(columns)} FROM {name}_given")
+    columns = {column: column if column in given else "0" for column in places}
+    # The remainder changes nothing, but tells DuckDB the range, which spares it a hash table.
+    columns["slot"] = f"slot::UTINYINT % {int(np.max(given['slot'])) + 1}"
+    columns |= {column: f"{column if column in given else 0}::DOUBLE" for column in amounts}
+    selected = ", ".join(f"{expression} AS {column}" for column, expression in columns.items())
+    connection.execute(f"CREATE VIEW {name} AS SELECT {selected} FROM {name}_given")

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from allocator.counting.duck.statements import connect
 from allocator.offline.labels import NO_LABEL, WHOLE_WITH_POINT, Codes, as_text, not_text
-from allocator.offline.tables import Table, narrowed
+from allocator.offline.tables import Table
 from allocator.stats.arrays import Bools
 
 Digests = NDArray[np.signedinteger[Any]]
@@ -40,7 +40,7 @@ def id_digests(name: str, pieces: Iterator[pa.ChunkedArray], *, is_only_file: bo
     first = next(pieces, pa.chunked_array([], pa.int64()))
     pieces = itertools.chain([first], pieces)
     if is_only_file and pa.types.is_signed_integer(first.type):
-        ids = narrowed(chunk for piece in pieces for chunk in piece.chunks)
+        ids = pa.chunked_array(chunk for piece in pieces for chunk in piece.chunks)
         return np.asarray((ids.cast(pa.int64()).fill_null(NO_ID) if ids.null_count else ids).to_numpy())
     text = (pa.table({"id": pa.chunked_array(map(_id_text, piece.chunks), pa.string())}) for piece in pieces)
     longest = max(map(len, NO_LABEL))

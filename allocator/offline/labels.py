@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from allocator.core.errors import Invalid
-from allocator.offline.tables import Column, narrowed
+from allocator.offline.tables import Column, integer_type, narrowed
 from allocator.stats.arrays import Bools
 
 Codes = NDArray[np.signedinteger[Any]]
@@ -107,7 +107,7 @@ def distinct_text(column: Column) -> tuple[pa.Array, Codes]:
         blank = len(distinct)
         indices = (own.cast(pa.int32()).fill_null(blank) for own in indices)
         distinct = pa.concat_arrays([distinct, pa.array([""])])
-    return distinct, narrowed(indices).to_numpy()
+    return distinct, narrowed(indices, len(encoded)).to_numpy()
 
 
 def as_text(cells: pa.Array) -> pa.Array:
@@ -126,4 +126,4 @@ def not_text(name: str, kind: pa.DataType) -> Invalid:
 def _recoded(codes: Codes, new_codes: list[int]) -> Codes:
     if new_codes == list(range(len(new_codes))):
         return codes
-    return np.asarray(narrowed([pa.array([*new_codes, BLANK])]).to_numpy()[codes])
+    return np.array([*new_codes, BLANK], integer_type(max(new_codes)))[codes]

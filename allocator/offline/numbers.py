@@ -74,7 +74,8 @@ def _plain_numbers(column: Column, decimal: Decimal | None, whole: bool) -> Numb
         cells = cells.cast(pa.float64())
     elif pa.types.is_string(kind):
         with suppress(pa.ArrowInvalid):
-            return np.asarray(narrowed(chunk.cast(pa.int64()) for chunk in cells.chunks).to_numpy())
+            integers = (chunk.cast(pa.int64()) for chunk in cells.chunks)
+            return np.asarray(narrowed(integers, len(cells)))
         if whole or decimal == "comma" or column.table.delimiter == ";":
             return None
         try:

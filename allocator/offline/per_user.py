@@ -48,11 +48,9 @@ def read_units(source: Source, tables: Sequence[Table], request: Request, notes:
     found = [_with_usable_covariate(metric, rows, request, notes) for metric in found]
     units = Units(rows, [metric.typed(rows.numbers, request, is_export) for metric in found])
 
-    if rows.users is None:
-        is_checked = not (request.independent_rows or is_export)
+    if rows.users is None or not len(repeated(rows.users)):
+        is_checked = not (user or request.independent_rows or is_export)
         return Reading(units, user_column.by_repeats(tables, used, request.variant) if is_checked else None)
-    if not len(repeated(rows.users)):
-        return Reading(units)
     if request.user:
         return _by_user(units, rows.users, origins, request, notes)
     if is_export:

@@ -34,8 +34,9 @@ def open_table(
         with path.open("rb") as file:
             signature = file.read(4)
         if signature == _PARQUET:
-            names = pyarrow.parquet.read_schema(path).names
-            return Table(path, names, _Parquet(path, names), is_columnar=True)
+            with pyarrow.parquet.ParquetFile(path) as parquet:
+                names, rows = parquet.schema_arrow.names, parquet.metadata.num_rows
+            return Table(path, names, _Parquet(path, names, rows), is_columnar=True)
         if signature in _WORKBOOKS:
             return _open_workbook(path, expected, sheet)
         return _open_csv(path, expected, encoding)
@@ -63,6 +64,7 @@ def _likeliest(headers: Sequence[_Header], expected: Sequence[str]) -> _Header |
 class _Parquet:
     path: Path
     names: list[str]
+    rows: int
 
     def read(self, places: list[int], labels: list[int]) -> pa.Table:
         with ThreadPoolExecutor(pa.cpu_count()) as threads:
@@ -77,7 +79,8 @@ class _Parquet:
         if (first := next(chunks, None)) is None:
             return pa.chunked_array([], pa.null())
         every = itertools.chain([first], chunks)
-        return narrowed(every) if pa.types.is_signed_integer(first.type) else pa.chunked_array(every)
+        is_integer = pa.types.is_signed_integer(first.type)
+        return pa.chunked_array([narrowed(every, self.rows)] if is_integer else every)
 
     def _batches(self, names: list[str], labels: list[str] | None = None) -> Iterator[pa.RecordBatch]:
         with pyarrow.parquet.ParquetFile(

@@ -1,10 +1,9 @@
 """The rows of the files that `analyze` is given, as one table of arrays."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -13,7 +12,7 @@ import pyarrow as pa
 from allocator.core.columns import DAY
 from allocator.core.errors import Invalid
 from allocator.offline import exports
-from allocator.offline.ids import NO_ID, Digests, id_digests
+from allocator.offline.ids import NO_ID, Digests, id_digests, repeated
 from allocator.offline.labels import BLANK, Labels, Selection, labels
 from allocator.offline.numbers import Numbers, numbers, refuse_cells, zero_filled
 from allocator.offline.request import Request
@@ -51,7 +50,7 @@ class Rows:
     epochs: Labels | None = None
     segments: Labels | None = None
     reasons: Labels | None = None
-    users: Digests | None = None
+    users: Digests | None = None  # may be None where each row has its own
 
     def __len__(self) -> int:
         return len(self.variants.codes)
@@ -75,6 +74,13 @@ class Origin(NamedTuple):
     keep: Bools
 
 
+class _Cells(NamedTuple):
+    columns: dict[str, Column]
+    labels: dict[str, Labels]
+    numbers: dict[str, Numbers]
+    users: Digests | None
+
+
 def read_rows(
     source: Source, tables: Sequence[Table], request: Request, wanted: Wanted, notes: list[str]
 ) -> tuple[Rows, list[Origin]]:
@@ -95,9 +101,7 @@ def _read_file(
     segment = exports.ENROLLED_AT if is_by_day else request.by
     reason = exports.REASON if wanted.is_export else None
     keys = [name for name in (request.variant, request.epoch, reason) if name]
-    columns, values, users = _read_columns(source, table, [*keys, segment] if segment else keys, wanted)
-
-    found = {name: labels(columns[name]) for name in keys}
+    columns, found, values, users = _read_cells(source, table, keys, segment, wanted)
     if reason and request.epoch:
         found[request.epoch] = _with_every_epoch(found[request.epoch], found[reason])
     blank_keys = {name: key.codes == BLANK for name, key in found.items()}
@@ -129,26 +133,31 @@ def _read_file(
     return kept, keep
 
 
-def _read_columns(
-    source: Source, table: Table, labelled: list[str], wanted: Wanted
-) -> tuple[dict[str, Column], dict[str, Numbers], Digests | None]:
-    """The cells, the numbers in them, and the users."""
+def _read_cells(source: Source, table: Table, keys: list[str], segment: str | None, wanted: Wanted) -> _Cells:
     numeric = list(dict.fromkeys([*wanted.amounts, *wanted.optional]))
+    labelled = [*keys, segment] if segment else keys
     dictionaries = [name for name in labelled if name != exports.ENROLLED_AT]
-    digest = partial(id_digests, wanted.user or "", is_only_file=len(source.paths) == 1)
     with ThreadPoolExecutor(pa.cpu_count()) as threads:
         users = None
         if wanted.user and table.is_columnar:
             # Ids may take more memory than all the rest, so they are digested as they are read.
-            batches = table.batches([table.find(wanted.user)])
-            users = threads.submit(digest, (pa.chunked_array(batch.columns) for batch in batches))
+            users = threads.submit(_users, source, wanted.user, table.pieces(wanted.user))
         held = [wanted.user] if wanted.user and not users else []
         columns = table.read([*labelled, *numeric, *held], labels=dictionaries)
-        if held:
-            users = threads.submit(digest, iter([columns[held[0]].cells]))
-        found = threads.map(lambda name: _numbers(columns[name], name, source, wanted), numeric)
-        values = {name: own for name, own in zip(numeric, found, strict=True) if own is not None}
-        return columns, values, users.result() if users else None
+        for name in held:
+            users = threads.submit(_users, source, name, iter([columns[name].cells]))
+        parsed = threads.map(lambda name: _numbers(columns[name], name, source, wanted), numeric)
+        found = {name: labels(columns[name]) for name in keys}
+        values = {name: own for name, own in zip(numeric, parsed, strict=True) if own is not None}
+        return _Cells(columns, found, values, users.result() if users else None)
+
+
+def _users(source: Source, name: str, pieces: Iterator[pa.ChunkedArray]) -> Digests | None:
+    """None if there is nothing to merge or to refuse."""
+    is_only_file = len(source.paths) == 1
+    users = id_digests(name, pieces, is_only_file=is_only_file)
+    are_distinct = is_only_file and not len(repeated(users)) and users.min(initial=0) != NO_ID
+    return None if are_distinct else users
 
 
 def _numbers(column: Column, name: str, source: Source, wanted: Wanted) -> Numbers | None:

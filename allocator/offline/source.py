@@ -43,9 +43,7 @@ def usable_rows(
     """A blank among `amounts` may stand for 0, if the user says so; a blank key never can."""
     blank_cells = {name: blanks(values) for name, values in amounts.items()} | dict(blank_keys)
     first, *others = blank_cells.values()
-    keep = ~first
-    if first.any():
-        keep = ~np.logical_and.reduce([first, *others])
+    keep = ~(np.logical_and.reduce([first, *others]) if first.any() else first)
     table = next(iter(columns.values())).table
     if source.totals == "drop" and amounts and keep.any():
         totals = total_rows(columns, list(amounts.values()), grouping, keep)

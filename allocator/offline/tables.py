@@ -6,15 +6,15 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from allocator.core.errors import Invalid
 
 _NAMES_SHOWN = 20
-_INTEGERS = [pa.int8(), pa.int16(), pa.int32(), pa.int64()]
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,14 @@ class Table:
         with reading(self.path):
             yield from self.reader.batches(places)
 
+    def pieces(self, name: str) -> Iterator[pa.ChunkedArray]:
+        """One column of a columnar file. Integers come whole, since they take little room."""
+        for batch in self.batches([self.find(name)]):
+            if pa.types.is_signed_integer(batch.schema.types[0]):
+                yield self.read([name])[name].cells
+                return
+            yield pa.chunked_array(batch.columns)
+
     def find(self, name: str) -> int:
         exact = [at for at, own in enumerate(self.names) if own == name]
         found = exact or [at for at, own in enumerate(self.names) if fold(own) == fold(name)]
@@ -73,17 +81,27 @@ class Table:
         return found[0]
 
 
-def narrowed(chunks: Iterable[pa.Array]) -> pa.ChunkedArray:
+def narrowed(chunks: Iterable[pa.Array], rows: int) -> pa.Array:
     """Integers in the smallest type that holds them. Fresh memory costs more time than reading them does."""
-    narrow = [chunk.cast(_smallest_type(chunk), safe=False) for chunk in chunks]
-    widest = max((chunk.type for chunk in narrow), key=_INTEGERS.index, default=pa.int8())
-    return pa.chunked_array([chunk.cast(widest) for chunk in narrow], widest)
+    values: NDArray[Any] = np.empty(rows, np.int8)
+    nulls, start = None, 0
+    for chunk in chunks:
+        end = start + len(chunk)
+        if chunk.null_count:
+            nulls = np.zeros(rows, bool) if nulls is None else nulls
+            nulls[start:end] = chunk.is_null()
+        own = (chunk.fill_null(0) if chunk.null_count else chunk).to_numpy()
+        kind = integer_type(max(int(own.max(initial=0)), -int(own.min(initial=0))))
+        if kind.itemsize > values.itemsize:
+            earlier, values = values[:start], np.empty(rows, kind)
+            values[:start] = earlier
+        values[start:end], start = own, end
+    return pa.array(values[:start], mask=None if nulls is None else nulls[:start])
 
 
-def _smallest_type(integers: pa.Array) -> pa.DataType:
-    largest = max(abs(end or 0) for end in pc.min_max(integers).as_py().values())
-    # With room to spare, so that adding 1 or changing the sign cannot overflow.
-    return next((kind for kind in _INTEGERS if largest < 2 ** (kind.bit_width - 1) - 1), pa.int64())
+def integer_type(largest: int) -> np.dtype[Any]:
+    """With room to spare, so that adding 1 or changing the sign cannot overflow."""
+    return np.min_scalar_type(max(-largest - 2, np.iinfo(np.int64).min))
 
 
 def fold(name: str) -> str:
