@@ -29,8 +29,10 @@ _CURRENCY = r"(?P<sign>\p{Sc})"
 
 
 def _spelling(point: str, group: str) -> str:
-    whole = rf"\d+|[1-9]\d{{0,2}}([{group} '\x{{2019}}]\d{{3}})+"
-    return rf"^(nan|[-+]?(({whole})([{point}]\d*)?|[{point}]\d+)(e[-+]?\d+)?)$"
+    """A number with an exponent has no thousands marks."""
+    plain = rf"(\d+([{point}]\d*)?|[{point}]\d+)(e[-+]?\d+)?"
+    grouped = rf"[1-9]\d{{0,2}}([{group} '\x{{2019}}]\d{{3}})+([{point}]\d*)?"
+    return rf"^(nan|[-+]?({plain}|{grouped}))$"
 
 
 _SPELLINGS: dict[Decimal, str] = {"point": _spelling(".", ","), "comma": _spelling(",", ".")}

@@ -81,3 +81,7 @@ def test_any_currency_sign_is_read(analyze):
         1,
         3,
     )
+
+
+def test_a_count_with_an_exponent_has_no_thousands_mark(analyze):
+    assert totals(analyze("variant,users,bought\na,8.333E+03,5\nb,8002,6\n", BY_VARIANT))[0] == ("a", 8333, 5)
