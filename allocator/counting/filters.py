@@ -67,4 +67,6 @@ def _comparisons(tests: Tests) -> Iterator[_Test]:
 
 
 def _any_of(name: str, values: list[str]) -> list[_Test]:
+    if name == "currency":
+        values = sorted({*values, *map(str.upper, values)})  # an event's own is kept in upper case
     return [_Test("=", bound=float(text)) if name == VALUE else _Test("is", text) for text in values]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from allocator.stats import wording
 from allocator.stats.results import Fault, MetricResult, SegmentedReport
 from allocator.stats.wording import figure, names
 
@@ -20,10 +21,7 @@ _LEAST_REDUCTION = 0.005  # less would read as 0%
 
 
 def is_rate(metric: MetricResult) -> bool:
-    """Whether it reads best in percent: clicks per view do, and items per order do not."""
-    if metric.type != "ratio":
-        return metric.type == "conversion"
-    return all(0 <= row.mean <= 1 for row in metric.variants if row.mean is not None)
+    return wording.is_rate(metric.type, (row.mean for row in metric.variants))
 
 
 def total(value: float) -> str:

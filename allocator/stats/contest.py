@@ -48,7 +48,7 @@ def omnibus(sample: Sample) -> Omnibus:
     quadratic = np.vecdot(score, np.linalg.solve(covariance, score[..., None])[..., 0])
     if repeats:
         treatments = np.arange(1, sample.users.shape[-1])
-        quadratic = quadratic / repeats.of_pairs(0 * treatments, treatments).factor.max()
+        quadratic = quadratic / repeats.of_pairs(0 * treatments, treatments).factor.max(axis=-1)
 
     tested = np.sum(own > 0, axis=-1)
     freedom = np.where(tested > 0, tested, np.nan)

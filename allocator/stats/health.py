@@ -61,7 +61,7 @@ def _harms(evidence: Evidence, guard: Guard) -> Iterator[Harm]:
     metric = guard.metric
     for at in np.flatnonzero(guard.harmed):
         variant, events = evidence.variants[at + 1], int(guard.effects.events[at])
-        size = amount(abs(guard.effects.estimate[at]), metric.kind)
+        size = amount(abs(guard.effects.estimate[at]), metric.type, evidence.cells.sample(metric).means)
         direction = "higher" if metric.goal == "lower" else "lower"
         sentence = (
             f"{variant} harms the guardrail {metric.key}: it is {size} {direction} than in "

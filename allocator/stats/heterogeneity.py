@@ -1,12 +1,11 @@
 """Whether effects differ between segments, and in which. Among many, some always look as if they did."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
-from allocator.stats.arrays import Floats, ratio
+from allocator.stats.arrays import Bools, Floats, ratio
 from allocator.stats.effects import Contrast, sequential_p_value
 
 # With fewer events, or fewer expected in the smaller variant, an effect is far from normal.
@@ -23,18 +22,14 @@ class SegmentEffects:
     control_share: Floats  # of the variance, which a segment's treatments have in common
 
     @classmethod
-    def of(cls, contrasts: Sequence[Contrast], users: Floats) -> "SegmentEffects":
+    def of(cls, pairs: Contrast, users: Floats) -> "SegmentEffects":
         """`users` is [segment, variant]."""
-        events = np.array([one.events for one in contrasts])
-        expected = np.array([one.least_expected for one in contrasts])
-        variance = np.array([one.safe_variance for one in contrasts])
-        is_enough = (events >= _LEAST_EVENTS) & (expected >= _LEAST_EXPECTED)
-        return cls(
-            np.array([one.estimate for one in contrasts]),
-            np.where(is_enough, variance, np.nan),
-            events,
-            ratio(users[:, 1:], users[:, :1] + users[:, 1:]),
-        )
+        is_enough = (pairs.events >= _LEAST_EVENTS) & (pairs.least_expected >= _LEAST_EXPECTED)
+        variance = np.where(is_enough, pairs.safe_variance, np.nan)
+        return cls(pairs.estimate, variance, pairs.events, ratio(users[:, 1:], users[:, :1] + users[:, 1:]))
+
+    def without(self, segments: Bools) -> "SegmentEffects":
+        return replace(self, variance=np.where(segments[:, None], np.nan, self.variance))
 
 
 def heterogeneity(effects: SegmentEffects) -> float:
@@ -59,8 +54,23 @@ def heterogeneity(effects: SegmentEffects) -> float:
     return float(special.chdtrc(freedom, max(np.sum(residuals * weighted(residuals)), 0.0)))
 
 
-def against_the_rest(effects: SegmentEffects, sequential: bool) -> Floats:
-    """[segment, treatment]: the p-value of its effect being that of all the other segments."""
+def standing_out(effects: SegmentEffects, alpha: float, sequential: bool) -> Bools:
+    """[segment]. The clearest is set aside before the next is tried, or it would make the others look odd."""
+    marked = np.zeros(len(effects.estimate), dtype=bool)
+    tests = np.count_nonzero(~np.isnan(effects.variance))
+    while heterogeneity(rest := effects.without(marked)) < alpha:
+        z_squared, events = _against_the_others(rest)
+        clearest = np.isclose(z_squared, np.nanmax(z_squared))  # the last two differ from each other alike
+        p = sequential_p_value(z_squared, events) if sequential else special.chdtrc(1, z_squared)
+        found = np.any(clearest & (p * tests < alpha), axis=-1)
+        if not found.any():
+            break
+        marked |= found
+    return marked
+
+
+def _against_the_others(effects: SegmentEffects) -> tuple[Floats, Floats]:
+    """Each effect's z² against that of the other segments together, and the events that it rests on."""
     precision = np.nan_to_num(1 / effects.variance)
     weighted, events = np.nan_to_num(precision * effects.estimate), effects.events * (precision > 0)
 
@@ -70,6 +80,4 @@ def against_the_rest(effects: SegmentEffects, sequential: bool) -> Floats:
 
     difference = effects.estimate - ratio(of_others(weighted), of_others(precision))
     z_squared = difference**2 / (effects.variance + ratio(1.0, of_others(precision)))
-    if sequential:
-        return sequential_p_value(z_squared, np.minimum(events, of_others(events)))
-    return np.asarray(special.chdtrc(1, z_squared), dtype=float)
+    return z_squared, np.minimum(events, of_others(events))

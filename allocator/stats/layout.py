@@ -1,5 +1,6 @@
 """From the long table of sums to the arrays that the statistics take."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -7,12 +8,24 @@ from itertools import combinations
 import numpy as np
 
 from allocator.core.cells import Group
+from allocator.core.columns import DAY
 from allocator.stats.arrays import Floats
-from allocator.stats.counts import EVERY_SLOT, PRODUCTS, Axis, Counts, Rows, grid, of_groups
+from allocator.stats.counts import (
+    EVERY_METRIC,
+    EVERY_SLOT,
+    PRODUCTS,
+    ROW,
+    Axis,
+    Counts,
+    Rows,
+    grid,
+    of_groups,
+)
 from allocator.stats.moments import Moments
 from allocator.stats.repeats import Products, Repeats
-from allocator.stats.sums import DELAY_BUCKETS, Amounts, Cells, Metric, Segment, Sums, Values
+from allocator.stats.sums import DELAY_BUCKETS, Amounts, Cells, Metric, SegmentCells, Sums, Values
 
+NO_VALUE, OTHER = "(none)", "other"  # as the SQL names them
 COMPARED = (Group.COMPARED, Group.BEYOND_PLAN)
 
 _APART = (Group.HOLDOUT, Group.RANDOM)
@@ -42,6 +55,9 @@ class Layout:
     slots: Sequence[int]  # of the variants, the control's first
     epochs: range  # their numbers
     late: Collection[int] = ()  # the metrics that cover only some of the users
+    stacked: tuple[
+        int, ...
+    ] = ()  # the number of segments, where the keys run through each one's epochs in turn
 
     def compared(self) -> Cells:
         return self.cells(COMPARED)
@@ -52,21 +68,35 @@ class Layout:
 
     def cells(self, groups: Collection[Group], pooled: bool = False) -> Cells:
         def table(rows: Rows, column: str) -> Floats:
-            by_epoch = self._grid(rows, column, self.epochs.stop)[self.epochs.start :]
-            return by_epoch.sum(axis=0, keepdims=True) if pooled else by_epoch
+            by_key = self._grid(rows, column, self.epochs.stop * math.prod(self.stacked))
+            by_epoch = by_key.reshape(*self.stacked, self.epochs.stop, len(self.slots))[
+                ..., self.epochs.start :, :
+            ]
+            return by_epoch.sum(axis=-2, keepdims=True) if pooled else by_epoch
 
         users = table(of_groups(self.counts.on(Axis.USERS), groups), "units")
         return Cells(users, _SumsOnDemand(self.metrics, lambda position: self._sums(position, groups, table)))
 
-    def segments(self, dimension: str) -> list[Segment]:
-        segments = []
-        for value, rows in self.counts.segments.get(dimension, {}).items():
-            counts = Counts(self.counts.metrics, rows)
-            if len(users := counts.on(Axis.USERS)):
-                own = replace(self, counts=counts, epochs=range(users["key"].min(), users["key"].max() + 1))
-                holdout, random = (own.apart(group) if group in users["grp"] else None for group in _APART)
-                segments.append(Segment(value, own.compared(), holdout, random))
-        return segments
+    def segments(self, dimension: str) -> SegmentCells:
+        """The largest first, and days in order."""
+        parts = self.counts.segments.get(dimension, {})
+        users = {value: rows[rows["axis"] == Axis.USERS] for value, rows in parts.items()}
+        values = sorted(value for value in parts if len(users[value]))
+        if dimension != DAY:
+            values.sort(key=lambda value: (value in (OTHER, NO_VALUE), -_everyone(users[value])))
+        # Each one's epochs begin at its own first, so that a year of days is not a year of epochs for each.
+        epochs = max((int(np.ptp(users[value]["key"])) + 1 for value in values), default=1)
+        stack = [np.empty(0, ROW)]
+        for at, value in enumerate(values):
+            rows = parts[value].copy()
+            by_epoch = rows["axis"] < Axis.REPEATERS
+            rows["key"] = np.where(by_epoch, rows["key"] - users[value]["key"].min(), 0)
+            stack.append(rows[(rows["key"] >= 0) & (rows["key"] < epochs)])
+            stack[-1]["key"] += np.where(stack[-1]["axis"] < Axis.REPEATERS, at * epochs, at)
+        counts = Counts(self.counts.metrics, np.concatenate(stack))
+        own = replace(self, counts=counts, epochs=range(epochs), stacked=(len(values),))
+        holdout, random = (own.apart(group) if group in counts.rows["grp"] else None for group in _APART)
+        return SegmentCells(values, own.compared(), holdout, random, np.full(len(values), np.inf))
 
     def values(self) -> dict[str, Values]:
         """Of the metrics that add up their events' values."""
@@ -109,12 +139,16 @@ class Layout:
             squares=table(totals, "squares"),
             users=table(rows(Axis.USERS), "units") if position in self.late else None,
             moments=moments,
-            repeats=_repeats(rows, self.slots),
-            repeats_as_one=_repeats(rows, [EVERY_SLOT]),
+            repeats=_repeats(rows, self.slots, self.stacked),
+            repeats_as_one=_repeats(rows, [EVERY_SLOT], self.stacked),
         )
 
     def _grid(self, rows: Rows, column: str, keys: int) -> Floats:
         return grid(rows, column, keys, max(self.slots) + 1).take(self.slots, axis=1)
+
+
+def _everyone(users: Rows) -> float:
+    return float(of_groups(users[users["metric"] == EVERY_METRIC], COMPARED)["units"].sum())
 
 
 def _moments(is_ratio: bool, variables: list[Axis], table: Callable[[Axis, str], Floats]) -> Moments:
@@ -127,13 +161,16 @@ def _moments(is_ratio: bool, variables: list[Axis], table: Callable[[Axis, str],
     return Moments(is_ratio, nonzero, sums, products)
 
 
-def _repeats(rows: Callable[[Axis], Rows], slots: Sequence[int]) -> Repeats | None:
+def _repeats(rows: Callable[[Axis], Rows], slots: Sequence[int], stacked: tuple[int, ...]) -> Repeats | None:
     if not len(rows(Axis.REPEATERS)):
         return None
 
     def columns(axis: Axis) -> list[Floats]:
-        some = rows(axis)
-        return [grid(some, name, 1, EVERY_SLOT + 1)[0, slots] for name in ("units", "total", "squares")]
+        grids = (
+            grid(rows(axis), name, math.prod(stacked), EVERY_SLOT + 1)
+            for name in ("units", "total", "squares")
+        )
+        return [one[:, slots].reshape(*stacked, len(slots)) for one in grids]
 
     def own(axis: Axis) -> Products:
         per_squares, both, total_squares = columns(axis)

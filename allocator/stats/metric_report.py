@@ -1,4 +1,4 @@
-"""One metric's part of a report."""
+"""One metric's part of a report. Cells may have a first axis of segments, so each function gives a list."""
 
 import numpy as np
 
@@ -23,105 +23,127 @@ from allocator.stats.standings import chance_of_best
 from allocator.stats.sums import Evidence, Metric, Sample
 
 
-def metric_result(evidence: Evidence, metric: Metric, sample: Sample, pairs: Contrast) -> MetricResult:
+def metric_results(evidence: Evidence, metric: Metric, sample: Sample, pairs: Contrast) -> list[MetricResult]:
     """What follows from the cells alone, which is all that a segment has."""
-    chances = chance_of_best(metric, sample, pairs, evidence.active)
-    against = [None, *effects(sample, pairs, evidence.alpha)]
-    variants = [
-        VariantResult(
-            key=key,
-            **vars(row),
-            prob_best=number(chances[at]),
-            effect=None if metric.withheld else against[at],
-            capped_effect=None,
-            guardrail=None,
-            removed=key in evidence.removed,
-        )
-        for at, (key, row) in enumerate(zip(evidence.variants, _rows(sample, evidence.alpha), strict=True))
-    ]
     joint = omnibus(sample)
-    return MetricResult(
-        key=metric.key,
-        type=metric.type,
-        goal=metric.goal,
-        guardrail=None,
-        withheld=metric.withheld,
-        other_currency_events=0,
-        capped_at=None,
-        open_windows=None,
-        omnibus=Omnibus(
-            test="chi_square" if sample.binary else "anova",
-            statistic=number(joint.statistic),
-            p_value=number(joint.p_value),
-        ),
-        variants=variants,
-        groups=Groups(_holdout(evidence, metric), _random(evidence, metric)),
-        model=None,
-    )
+    statistics, joint_p = np.atleast_1d(joint.statistic, joint.p_value)
+    chances = np.atleast_2d(chance_of_best(metric, sample, pairs, evidence.active))
+    rows, against = _rows(sample, evidence.alpha), effects(sample, pairs, evidence.alpha)
+    holdouts, randoms = _holdouts(evidence, metric, len(rows)), _randoms(evidence, metric, len(rows))
+    return [
+        MetricResult(
+            key=metric.key,
+            type=metric.type,
+            goal=metric.goal,
+            guardrail=None,
+            withheld=metric.withheld,
+            other_currency_events=0,
+            capped_at=None,
+            open_windows=None,
+            omnibus=Omnibus(
+                test="chi_square" if sample.binary else "anova",
+                statistic=number(statistics[segment]),
+                p_value=number(joint_p[segment]),
+            ),
+            variants=[
+                VariantResult(
+                    key=key,
+                    **vars(rows[segment][at]),
+                    prob_best=number(chances[segment, at]),
+                    effect=against[segment][at - 1] if at and not metric.withheld else None,
+                    capped_effect=None,
+                    guardrail=None,
+                    removed=key in evidence.removed,
+                )
+                for at, key in enumerate(evidence.variants)
+            ],
+            groups=Groups(holdouts[segment], randoms[segment]),
+            model=None,
+        )
+        for segment in range(len(rows))
+    ]
 
 
-def effects(sample: Sample, pairs: Contrast, alpha: float) -> list[Effect]:
+def effects(sample: Sample, pairs: Contrast, alpha: float) -> list[list[Effect]]:
+    """By segment and treatment. Holm's correction is over them all."""
     p = p_values(sample, pairs)
-    relative = ratio(pairs.estimate, abs(sample.means[0]))
-    adjusted, sequential = holm(p), pairs.sequential_p_value()
-    half_width, radius = pairs.half_width(alpha), pairs.radius(alpha)
     reduction = np.zeros_like(p)
     if sample.has_covariate:
         unadjusted = against_control(sample.without_covariate())
-        reduction = np.fmax(1 - ratio(pairs.variance, unadjusted.variance), 0.0)
+        reduction = np.fmax(1 - ratio(pairs.variance, unadjusted.variance), 0.0).round(9)
+    columns = _by_segment(
+        pairs.estimate,
+        ratio(pairs.estimate, np.abs(sample.means[..., :1])),
+        pairs.half_width(alpha),
+        p,
+        holm(p.ravel()).reshape(p.shape),
+        pairs.radius(alpha),
+        pairs.sequential_p_value(),
+        reduction,
+    )
     return [
-        Effect(
-            estimate=number(estimate),
-            relative=number(relative[at]),
-            interval=around(estimate, half_width[at]),
-            p_value=number(p[at]),
-            adjusted_p_value=number(adjusted[at]),
-            sequential_interval=around(estimate, radius[at]),
-            sequential_p_value=number(sequential[at]),
-            variance_reduction=round(float(reduction[at]), 9),
-        )
-        for at, estimate in enumerate(pairs.estimate)
+        [
+            Effect(
+                estimate=number(estimate),
+                relative=number(relative),
+                interval=around(estimate, half_width),
+                p_value=number(one_look),
+                adjusted_p_value=number(adjusted),
+                sequential_interval=around(estimate, radius),
+                sequential_p_value=number(sequential),
+                variance_reduction=removed,
+            )
+            for estimate, relative, half_width, one_look, adjusted, radius, sequential, removed in segment
+        ]
+        for segment in columns
     ]
 
 
-def _rows(sample: Sample, alpha: float) -> list[Counts]:
+def _by_segment(*columns: Floats) -> list[list[list[float]]]:
+    """[segment][variant or treatment][column]"""
+    table: list[list[list[float]]] = np.stack([np.atleast_2d(one) for one in columns], axis=-1).tolist()
+    return table
+
+
+def _rows(sample: Sample, alpha: float) -> list[list[Counts]]:
     pooled = sample.without_covariate().pooled()
-    columns = (pooled.users[0], pooled.nonzero[0], pooled.total[0], pooled.per[0], pooled.means)
+    sums = (cells[..., 0, :] for cells in (pooled.users, pooled.nonzero, pooled.total, pooled.per))
     return [
-        Counts(
-            users=int(users),
-            conversions=int(nonzero),
-            total=int(total) if sample.binary else number(total),
-            per=number(per) if sample.is_ratio else None,
-            mean=number(mean),
-            interval=span(low, high),
-        )
-        for users, nonzero, total, per, mean, low, high in zip(
-            *columns, *mean_interval(pooled, alpha), strict=True
-        )
+        [
+            Counts(
+                users=int(users),
+                conversions=int(nonzero),
+                total=int(total) if sample.binary else number(total),
+                per=number(per) if sample.is_ratio else None,
+                mean=number(mean),
+                interval=span(low, high),
+            )
+            for users, nonzero, total, per, mean, low, high in segment
+        ]
+        for segment in _by_segment(*sums, pooled.means, *mean_interval(pooled, alpha))
     ]
 
 
 def _nobody(metric: Metric) -> Counts:
-    return Counts(
-        users=0, conversions=0, total=0, per=0 if metric.kind.is_ratio else None, mean=None, interval=None
-    )
+    per = 0 if metric.kind.is_ratio else None
+    return Counts(users=0, conversions=0, total=0, per=per, mean=None, interval=None)
 
 
-def _holdout(evidence: Evidence, metric: Metric) -> Holdout:
-    """Its effect is the holdout less everyone compared: negative where the experiment raised the metric.
+def _holdouts(evidence: Evidence, metric: Metric, segments: int) -> list[Holdout]:
+    """The effect is the holdout less everyone compared: negative where the experiment raised the metric.
 
     It takes no covariate, since a holdout that is shared with earlier experiments was already set apart.
     """
     if evidence.holdout is None:
-        return Holdout(**vars(_nobody(metric)), effect=None)
-    held, effect = evidence.holdout.as_one(metric), None
-    if evidence.holdout_comparable and held.users.any() and not metric.withheld:
-        rest = evidence.cells.as_one(metric)
-        if rest.users.any():
-            both = _side_by_side(rest, held)
-            effect = effects(both, against_control(both), evidence.alpha)[0]
-    return Holdout(**vars(_rows(held, evidence.alpha)[0]), effect=effect)
+        return [Holdout(**vars(_nobody(metric)), effect=None)] * segments
+    both = _side_by_side(evidence.cells.as_one(metric), evidence.holdout.as_one(metric))
+    is_comparable = evidence.holdout_comparable and not metric.withheld
+    return [
+        Holdout(**vars(held), effect=effect if is_comparable and rest.users and held.users else None)
+        for (rest, held), (effect,) in zip(
+            _rows(both, evidence.alpha), effects(both, against_control(both), evidence.alpha), strict=True
+        )
+    ]
 
 
 def _side_by_side(one: Sample, other: Sample) -> Sample:
@@ -147,10 +169,12 @@ def _side_by_side(one: Sample, other: Sample) -> Sample:
     )
 
 
-def _random(evidence: Evidence, metric: Metric) -> RandomBucket:
+def _randoms(evidence: Evidence, metric: Metric, segments: int) -> list[RandomBucket]:
     if evidence.random is None:
-        return RandomBucket(**vars(_nobody(metric)), variants=[])
-    sample = evidence.random.sample(metric)
-    rows = zip(evidence.variants, _rows(sample, evidence.alpha), strict=True)
-    variants = [VariantCounts(key, **vars(row)) for key, row in rows] if sample.users.any() else []
-    return RandomBucket(**vars(_rows(evidence.random.as_one(metric), evidence.alpha)[0]), variants=variants)
+        return [RandomBucket(**vars(_nobody(metric)), variants=[])] * segments
+    together = _rows(evidence.random.as_one(metric), evidence.alpha)
+    buckets = []
+    for (whole,), rows in zip(together, _rows(evidence.random.sample(metric), evidence.alpha), strict=True):
+        variants = [VariantCounts(key, **vars(row)) for key, row in zip(evidence.variants, rows, strict=True)]
+        buckets.append(RandomBucket(**vars(whole), variants=variants if whole.users else []))
+    return buckets

@@ -14,7 +14,7 @@ from allocator.stats.arrays import Floats, Ints, ratio
 
 
 class Products(NamedTuple):
-    """Sums of products of one side's total and denominator with another's. Arrays are [variant]."""
+    """Sums of products of one side's total and denominator with another's. Arrays are [..., variant]."""
 
     per_x_per: Floats
     total_x_per: Floats
@@ -29,7 +29,7 @@ class DesignEffect(NamedTuple):
 
 @dataclass(frozen=True)
 class Repeats:
-    """The variance of each variant's mean. Arrays are [variant]."""
+    """The variance of each variant's mean. Arrays are [..., variant]."""
 
     users: Floats
     by_enrolment: Floats
@@ -51,11 +51,11 @@ class Repeats:
         def covariance(products: Products, other: slice) -> Floats:
             residuals = (
                 products.total_x_total
-                - mean[other] * products.total_x_per
+                - mean[..., other] * products.total_x_per
                 - mean * products.per_x_total
-                + mean * mean[other] * products.per_x_per
+                + mean * mean[..., other] * products.per_x_per
             )
-            return np.nan_to_num(ratio(residuals, per * per[other]))
+            return np.nan_to_num(ratio(residuals, per * per[..., other]))
 
         own, control = slice(None), slice(1)
         return cls(users, covariance(by_enrolment, own), covariance(by_user, own), covariance(both, control))
@@ -63,7 +63,8 @@ class Repeats:
     def beside(self, other: "Repeats") -> "Repeats":
         """Two groups that share no user."""
         joined = (
-            np.append(one, two) for one, two in zip(vars(self).values(), vars(other).values(), strict=True)
+            np.append(one, two, axis=-1)
+            for one, two in zip(vars(self).values(), vars(other).values(), strict=True)
         )
         users, by_enrolment, by_user, with_control = joined
         return Repeats(users, by_enrolment, by_user, np.zeros_like(with_control))
@@ -73,10 +74,11 @@ class Repeats:
 
     def of_pairs(self, a: Ints, b: Ints) -> DesignEffect:
         """Two treatments take the larger of their design effects against the control."""
-        by_user = self.by_user + self.by_user[0] - 2 * self.with_control
-        factors = ratio(by_user, self.by_enrolment + self.by_enrolment[0])
-        factors[0] = 1.0
-        return _design_effect(np.fmax(factors[a], factors[b]), np.minimum(self.users[a], self.users[b]))
+        by_user = self.by_user + self.by_user[..., :1] - 2 * self.with_control
+        factors = ratio(by_user, self.by_enrolment + self.by_enrolment[..., :1])
+        factors[..., 0] = 1.0
+        users = np.minimum(self.users[..., a], self.users[..., b])
+        return _design_effect(np.fmax(factors[..., a], factors[..., b]), users)
 
 
 def _design_effect(factor: Floats, users: Floats) -> DesignEffect:

@@ -10,7 +10,7 @@ from allocator.stats.delays import open_windows
 from allocator.stats.effects import Contrast, against_control
 from allocator.stats.examine import examined
 from allocator.stats.guardrails import Guard, guards
-from allocator.stats.metric_report import effects, metric_result
+from allocator.stats.metric_report import effects, metric_results
 from allocator.stats.outliers import Outlier, outlier_in
 from allocator.stats.plain import around, number
 from allocator.stats.results import Method, MetricResult, Report, SampleRatio, Savings, Verdict
@@ -47,8 +47,8 @@ def report(
         sample, guard = evidence.cells.sample(metric), watched.get(metric.key)
         pairs = guard.effects if guard else against_control(sample)
         outlier = outlier_in(sample, evidence.amounts[metric.key]) if metric.key in evidence.amounts else None
-        result = _completed(metric_result(evidence, metric, sample, pairs), evidence, metric, guard)
-        metrics.append(_with_cap(result, outlier, evidence.alpha))
+        (result,) = metric_results(evidence, metric, sample, pairs)
+        metrics.append(_with_cap(_completed(result, evidence, metric, guard), outlier, evidence.alpha))
         notes += _notes_on(evidence, metric, outlier)
         if evidence.bandit and metric is evidence.metrics[0] and not metric.kind.is_ratio:
             savings = _savings(evidence, sample, pairs)
@@ -159,6 +159,6 @@ def _completed(result: MetricResult, evidence: Evidence, metric: Metric, guard: 
 def _with_cap(result: MetricResult, outlier: Outlier | None, alpha: float) -> MetricResult:
     if outlier is None or outlier.capped is None:
         return result
-    capped = [None, *effects(outlier.capped, against_control(outlier.capped), alpha)]
+    capped = [None, *effects(outlier.capped, against_control(outlier.capped), alpha)[0]]
     variants = [replace(row, capped_effect=one) for row, one in zip(result.variants, capped, strict=True)]
     return replace(result, capped_at=outlier.cap, variants=variants)

@@ -9,23 +9,29 @@ from allocator.stats.sums import Evidence, Metric, Sample
 
 
 def chance_of_best(metric: Metric, sample: Sample, effects: Contrast, active: Bools) -> Floats:
-    """[variant]; NaN for one that is removed or cannot be compared."""
-    users, chances = sample.users.sum(axis=0), np.full(len(active), np.nan)
-    if sample.binary and not sample.has_covariate and np.count_nonzero(sample.users.any(axis=1)) == 1:
-        rivals = active & (users > 0)
-        if rivals.sum() > 1:
-            worth = 1 / sample.repeats.of_pairs(effects.a, effects.b).factor.max() if sample.repeats else 1.0
-            conversions = sample.total.sum(axis=0)[rivals]
-            good, bad = 1 + worth * conversions, 1 + worth * (users[rivals] - conversions)
-            chances[rivals] = (
+    """[..., variant]; NaN for one that is removed or cannot be compared."""
+    users, conversions = sample.users.sum(axis=-2), sample.total.sum(axis=-2)
+    # Pooled posteriors would credit a variant with the good epochs in which it had most of the traffic.
+    has_one_epoch = np.count_nonzero(sample.users.any(axis=-1), axis=-1) == 1
+    takes_betas = np.asarray(has_one_epoch & sample.binary & (not sample.has_covariate))
+    if sample.repeats:
+        design = sample.repeats.of_pairs(effects.a, effects.b).factor.max(axis=-1, keepdims=True)
+        users, conversions = users / design, conversions / design
+    level, variance = _levels(sample, effects)
+    chances = np.full(users.shape, np.nan)
+    for at in np.ndindex(takes_betas.shape):
+        rivals = active & (users[at] > 0 if takes_betas[at] else variance[at] > 0)
+        if rivals.sum() < 2:
+            continue
+        if takes_betas[at]:
+            good, bad = 1 + conversions[at][rivals], 1 + (users - conversions)[at][rivals]
+            chances[at][rivals] = (
                 best_of_betas(good, bad) if metric.goal == "higher" else best_of_betas(bad, good)
             )
-        return chances
-    # Pooled posteriors would credit a variant with the good epochs in which it had most of the traffic.
-    level, variance = _levels(sample, effects)
-    rivals = active & (variance > 0)
-    if rivals.sum() > 1:
-        chances[rivals] = best_of_normals(metric.sign * level[rivals], np.sqrt(variance[rivals]))
+        else:
+            chances[at][rivals] = best_of_normals(
+                metric.sign * level[at][rivals], np.sqrt(variance[at][rivals])
+            )
     return chances
 
 
@@ -46,14 +52,14 @@ def saved_by_bandit(evidence: Evidence, sample: Sample, effects: Contrast) -> tu
 
 def _levels(sample: Sample, effects: Contrast) -> tuple[Floats, Floats]:
     """Effects against the control, with each one's variance divided between its two variants."""
-    users = sample.users.sum(axis=0)
+    users = sample.users.sum(axis=-2)
     if sample.binary:
-        control_share = ratio(users[1:], users[0] + users[1:])
+        control_share = ratio(users[..., 1:], users[..., :1] + users[..., 1:])
     else:
-        pooled = sample.pooled()
-        noise = ratio(pooled.residual_scatter[0], users**2)
-        control_share = np.clip(np.nan_to_num(ratio(noise[0], noise[0] + noise[1:]), nan=0.5), 1e-6, 1 - 1e-6)
+        noise = ratio(sample.pooled().residual_scatter[..., 0, :], users**2)
+        shares = ratio(noise[..., :1], noise[..., :1] + noise[..., 1:])
+        control_share = np.clip(np.nan_to_num(shares, nan=0.5), 1e-6, 1 - 1e-6)
     variance = effects.safe_variance
-    of_control = (variance * control_share)[variance > 0]
-    control = of_control.min() if of_control.size else np.nan
-    return np.append(0.0, effects.estimate), np.append(control, variance - control)
+    control = np.fmin.reduce(variance * control_share, axis=-1, keepdims=True, initial=np.nan)
+    levels = np.concatenate([np.zeros_like(control), effects.estimate], axis=-1)
+    return levels, np.concatenate([control, variance - control], axis=-1)

@@ -84,7 +84,7 @@ def _size(evidence: Evidence, decision: Decision, winner: int, rival: int) -> st
     base = abs(sample.means[rival])
     relative = f" ({figure(100 * abs(estimate) / base, 2)}%)" if base else ""
     direction = "above" if estimate > 0 else "below"
-    size = amount(abs(estimate), evidence.metrics[0].kind)
+    size = amount(abs(estimate), evidence.metrics[0].type, sample.means)
     return f", {size}{relative} {direction} {evidence.variants[rival]}"
 
 

@@ -1,6 +1,5 @@
 """What every statistic is computed from: sums by epoch and variant."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
@@ -189,14 +188,14 @@ class Amounts(NamedTuple):
     total_x_per: Floats
 
 
-class Segment(NamedTuple):
-    """The units that had one value of a dimension."""
+class SegmentCells(NamedTuple):
+    """The units by their value of a dimension. Cells are [segment, epoch, variant]."""
 
-    value: str
+    values: Sequence[str]
     cells: Cells
-    holdout: Cells | None = None
-    random: Cells | None = None
-    age: float = math.inf  # for a day of a live experiment, the seconds since it ended
+    holdout: Cells | None
+    random: Cells | None
+    ages: Floats  # for a day of a live experiment, the seconds since it ended; otherwise infinite
 
 
 @dataclass(frozen=True)

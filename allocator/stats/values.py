@@ -26,7 +26,7 @@ def cause_of(metric: Metric, values: Values) -> str:
     """For a metric that is withheld: what is wrong, and what to do."""
     if metric.withheld == "missing_values":
         return (
-            f"{values.without_value.sum():,.0f} events of {metric.key} carry no value, so send each amount "
+            f"events of {metric.key} carry no value ({values.without_value.sum():,.0f}), so send each amount "
             "in the field value or, to count the events themselves, add a metric with type: count"
         )
     if metric.currency:

@@ -1,9 +1,9 @@
 """Numbers and names as they read in a sentence."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from allocator.core.metric_kinds import MetricKind
+from allocator.core.metric_kinds import KINDS, MetricType
 
 _MOST_NAMES = 4
 
@@ -14,10 +14,17 @@ def figure(value: float, digits: int = 3) -> str:
     return f"{value:,.{min(max(places, 0), 12)}f}"
 
 
-def amount(difference: float, kind: MetricKind) -> str:
-    if kind.is_binary:
+def is_rate(type: MetricType, means: Iterable[float | None]) -> bool:
+    """Whether it reads best in percent: clicks per view do, and items per order do not."""
+    if type != "ratio":
+        return type == "conversion"
+    return not any(mean is not None and (mean < 0 or mean > 1) for mean in means)
+
+
+def amount(difference: float, type: MetricType, means: Iterable[float]) -> str:
+    if is_rate(type, means):
         return f"{figure(100 * difference)} points"
-    return figure(difference) if kind.is_ratio else f"{figure(difference)} a user"
+    return figure(difference) if KINDS[type].is_ratio else f"{figure(difference)} a user"
 
 
 def names(keys: Sequence[str]) -> str:

@@ -54,7 +54,7 @@ def test_only_a_segment_that_differs_stands_out():
         return [one.value for one in found.segments if one.stands_out]
 
     assert marked(0) == []
-    assert "KR" in marked(0.06)
+    assert marked(0.06) == marked(0.3) == ["KR"]
 
 
 def test_a_day_whose_windows_are_open_does_not_pass_for_a_smaller_effect():
@@ -63,7 +63,7 @@ def test_a_day_whose_windows_are_open_does_not_pass_for_a_smaller_effect():
     evidence, layout = evidence_on("conversion", slots, [bought], segments=days)
     evidence = replace(evidence, metrics=(replace(evidence.metrics[0], window=60),))
     closed = layout.segments("day")
-    young = [one._replace(age=59) if one.value == "2027-01-04" else one for one in closed]
+    young = closed._replace(ages=np.array([600, 600, 60, 59]))
     final, early = (split_report(report(evidence), evidence, "day", some) for some in (closed, young))
     assert [one.value[-1] for one in early.segments] == list("1234")
     assert final.heterogeneity["m"] < 1e-6 < 0.05 < early.heterogeneity["m"]

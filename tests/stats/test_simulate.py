@@ -57,7 +57,7 @@ def test_the_always_valid_size_has_at_least_that_power():
         (gates.guardrails, 1000),
         (metric_gates.caps, 200),
     ],
-    ids=["bandit", "late", "revenue", "guardrails"],
+    ids=lambda value: getattr(value, "__name__", None),
 )
 def test_the_gates_hold_on_fewer_runs(group, runs):
     assert [gate for gate in group(runs) if not gate.met] == []

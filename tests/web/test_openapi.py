@@ -78,10 +78,8 @@ def test_real_answers_have_no_field_that_is_not_described(served, document, even
             responses = [served.http.post(path.format(key=key), content=example.replace("checkout", key))]
         elif method == "GET" and path != "/metrics":
             query = {"experiment": key, "user_id": "u1", "format": "ndjson"}
-            phases = ("live", "shadow") if path.endswith("results") else ("live",)
-            responses = [
-                served.http.get(path.format(key=key), params=query | {"phase": one}) for one in phases
-            ]
+            queries = [{"phase": "shadow"}, {}, {"by": "day"}] if path.endswith("results") else [query]
+            responses = [served.http.get(path.format(key=key), params=one) for one in queries]
         else:
             continue
         for response in responses:

@@ -10,7 +10,7 @@ from allocator.core.experiment import CONTROL, Experiment, PhaseName
 from allocator.stats.arrays import Floats
 from allocator.stats.counts import Axis, Counts, grid
 from allocator.stats.layout import Layout
-from allocator.stats.sums import DELAY_BUCKETS, Evidence, Horizon, Metric, Segment, Timing
+from allocator.stats.sums import DELAY_BUCKETS, Evidence, Horizon, Metric, SegmentCells, Timing
 
 
 def compared_slots(experiment: Experiment, phase: PhaseName) -> list[int]:
@@ -44,9 +44,9 @@ def layout_of(experiment: Experiment, name: PhaseName, counts: Counts, kept_sinc
     return Layout(counts, metrics, compared_slots(experiment, name), range(1, last_epoch + 1), late)
 
 
-def segments_of(experiment: Experiment, name: PhaseName, layout: Layout, by: str, now: int) -> list[Segment]:
+def segments_of(experiment: Experiment, name: PhaseName, layout: Layout, by: str, now: int) -> SegmentCells:
     segments = layout.segments(by)
-    if by != DAY or not segments:
+    if by != DAY or not segments.values:
         return segments
     until = datetime.fromtimestamp((experiment.phases[name].closed_at or now) / 1000, UTC)
 
@@ -54,7 +54,7 @@ def segments_of(experiment: Experiment, name: PhaseName, layout: Layout, by: str
         ended = datetime.fromisoformat(day).replace(tzinfo=UTC) + timedelta(days=1)
         return (until - ended).total_seconds()
 
-    return [segment._replace(age=age(segment.value)) for segment in segments]
+    return segments._replace(ages=np.array([age(day) for day in segments.values]))
 
 
 def evidence_of(

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from itertools import repeat
 from typing import Literal
 
 import msgspec
@@ -33,10 +34,9 @@ def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _ndjson(table: pa.Table) -> bytes:
-    names = {f"f{at}": name for at, name in enumerate(table.column_names)}
-    row = msgspec.defstruct("Row", list(names), rename=names, gc=False)
     columns = [_plain(column).to_pylist() for column in table.columns]
-    return msgspec.json.Encoder().encode_lines(map(row, *columns))
+    rows = map(zip, repeat(table.column_names), zip(*columns, strict=True))
+    return msgspec.json.Encoder().encode_lines(map(dict, rows))
 
 
 def _csv(table: pa.Table) -> bytes:
