@@ -16,10 +16,9 @@ from allocator.offline.readers import open_table
 from allocator.stats.arrays import Floats
 from allocator.stats.contest import differ_at_any_time, differ_at_horizon
 from allocator.stats.effects import all_pairs
-from allocator.stats.guardrails import guard
 from allocator.stats.simulate import Scenario, simulate
-from allocator.stats.sums import Metric, Sample
-from loadtest import metric_gates
+from allocator.stats.sums import Sample
+from loadtest import guardrail_gates, metric_gates, verdict_gates
 from loadtest.gating import SEED, Gate, within
 
 REFERENCE = Scenario(rates=(0.04, 0.05), users=22_332, batch=50)
@@ -144,34 +143,6 @@ def revenue(runs: int, spends: dict[str, tuple[float, Spend]] = SPENDS) -> Itera
             yield within("  checked ten times", ever, high=0.065)
 
 
-def first_pause(rates: tuple[float, ...], step: tuple[int, ...], looks: int, runs: int) -> Floats:
-    """For each run, the treatment's users when a guardrail first shows harm; infinite if it never does."""
-    rng, metric = np.random.default_rng(SEED), Metric("crash", goal="lower", guardrail=True)
-    treatments, found = np.ones(len(rates) - 1, dtype=bool), []
-    for chunk in np.diff([*range(0, runs, 250), runs]):
-        events = np.cumsum(rng.binomial(step, rates, (chunk, looks, 1, len(rates))), axis=1, dtype=float)
-        users = np.cumsum(np.broadcast_to(step, events.shape), axis=1, dtype=float)
-        harmed = guard(metric, Sample.of_counts(users, events), 0.05, treatments).harmed.any(axis=-1)
-        found.append(np.where(harmed.any(axis=1), (harmed.argmax(axis=1) + 1.0) * step[1], np.inf))
-    return np.concatenate(found)
-
-
-def guardrails(runs: int) -> Iterator[Gate]:
-    caught = float(np.median(first_pause((0.01, 0.02), (25, 25), 400, runs)))
-    yield within("Median users a variant to catch 1% doubled", caught, high=2_500, form=",.0f")
-    for rate, step in (
-        (0.01, (50, 50)),
-        (0.01, (90, 10)),
-        (0.001, (500, 500)),
-        (0.2, (25, 25)),
-        (0.01, (50,) * 5),
-    ):
-        paused = np.isfinite(first_pause((rate,) * len(step), step, 1_000, runs)).mean()
-        yield within(
-            f"False pauses: {rate:g}, 1,000 looks of {'/'.join(map(str, step))} users", paused, high=0.05
-        )
-
-
 def custom(scenario: Scenario, runs: int) -> Iterator[Gate]:
     result = run(scenario, runs)
     yield within("Regret", result["regret"], form=".1f")
@@ -187,18 +158,10 @@ def real_spend(path: Path) -> dict[str, tuple[float, Spend]]:
 
 
 def main() -> int:
+    own = (bandit, plain_thompson, watched, elsewhere, late, revenue)
     groups: dict[str, Callable[[int], Iterator[Gate]]] = {
         group.__name__: group
-        for group in (
-            bandit,
-            plain_thompson,
-            watched,
-            elsewhere,
-            late,
-            revenue,
-            guardrails,
-            *metric_gates.GROUPS,
-        )
+        for group in (*own, *metric_gates.GROUPS, *verdict_gates.GROUPS, *guardrail_gates.GROUPS)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=10_000)

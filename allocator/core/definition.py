@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from allocator.core import limits
 from allocator.core.columns import DAY, EXPORT_COLUMNS, LOG_COLUMNS, before_column, per_column
 from allocator.core.conditions import AttributeValues
+from allocator.core.defaults import DEFAULT_MARGIN
 from allocator.core.errors import Invalid
 from allocator.core.fields import Duration, Name, Part, Payload, Percent, Prose
 from allocator.core.ids import id_bytes, quoted
@@ -53,7 +54,7 @@ class Layer(Part):
 
 class Analysis(Part):
     alpha: float = Field(default=0.05, ge=1e-6, le=0.5)
-    margin: float = Field(default=10.0, gt=0, le=100)
+    margin: float = Field(default=DEFAULT_MARGIN, gt=0, le=100)
     planned_users: int | None = Field(default=None, ge=1, le=10**12)
 
 

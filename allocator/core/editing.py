@@ -39,6 +39,14 @@ def changed_fields(before: Definition, after: Definition) -> list[str]:
     return [name for name in new if not same_json(old.get(name), new[name])]
 
 
+def with_margin_kept(sent: Definition, stored: Definition, is_started: bool) -> Definition:
+    """One that has started keeps its margin unless another is given, whatever the default is now."""
+    if not is_started or "margin" in sent.analysis.model_fields_set:
+        return sent
+    analysis = sent.analysis.model_copy(update={"margin": stored.analysis.margin})
+    return sent.model_copy(update={"analysis": analysis})
+
+
 def same_json(one: Any, other: Any) -> bool:
     # Compared as text, for Python holds that a payload of true equals one of 1.
     return json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
@@ -87,6 +95,15 @@ def withdraw(experiment: Experiment, now: int) -> Experiment:
     for at in unlisted:
         slots[at] = slots[at].but(removed_by=coming, withdrawn_in=experiment.epoch.number, payload=None)
     return experiment.but(slots=slots)
+
+
+def check_plan_is_early(name: str, share_met: float) -> None:
+    """For an edit of `planned_users`: neither the old plan nor the new may be half met."""
+    if share_met >= 0.5:
+        raise _spoils(
+            f"analysis.planned_users cannot change, for {name} is {min(share_met, 1):.0%} met, and a look at "
+            "the data could then choose when the test ends: it can only while both plans are under half met."
+        )
 
 
 def check_layer_is_free(experiment: Experiment, others: Iterable[Experiment]) -> None:
@@ -168,11 +185,16 @@ def _check_fixed(before: Experiment, after: Experiment) -> None:
             )
     metrics = after.definition.metrics
     for index, metric in enumerate(before.definition.metrics):
-        if index >= len(metrics) or _meaning(metric) != _meaning(metrics[index]):
+        if index >= len(metrics) or not _is_kept(metric, metrics[index]):
             raise _spoils(
                 f"metrics[{index}], {quoted(metric.key)}, is fixed once an experiment has started: "
                 "leave it in its place and add a new metric at the end."
             )
+    if before.definition.analysis.alpha != after.definition.analysis.alpha:
+        raise _spoils(
+            "analysis.alpha is fixed once an experiment has started, or a look at the data could choose it: "
+            "leave it be."
+        )
     if before.plan_met_at and before.definition.analysis != after.definition.analysis:
         raise _spoils("analysis is fixed once planned_users is met, for that test is made once: leave it be.")
 
@@ -232,6 +254,11 @@ def _design(experiment: Experiment) -> object:
     """All that the zero bucket's counts depend on."""
     definition = experiment.definition
     return _fixed(experiment), list(definition.shares.items()), [_meaning(m) for m in definition.metrics]
+
+
+def _is_kept(was: Metric, now: Metric) -> bool:
+    """One that named no currency may be given one, or a single stray event would withhold it for good."""
+    return _meaning(was) == _meaning(now if was.currency else now.model_copy(update={"currency": None}))
 
 
 def _meaning(metric: Metric) -> object:

@@ -168,6 +168,11 @@ class Experiment(Record):
         return next((stage for stage in self.definition.ramp.stages if stage > self.stage), None)
 
     @property
+    def stage_began(self) -> int | None:
+        """When a ramp last stepped or resumed. The stage is judged on the users enrolled since."""
+        return self.stage_since if self.definition.strategy == "ramp" else None
+
+    @property
     def hold_ends_at(self) -> int | None:
         """None unless the ramp is to step up by itself."""
         hold = self.definition.ramp.hold

@@ -23,7 +23,7 @@ def start(experiment: Experiment, now: int) -> Change | None:
         case "running":
             return None
         case "paused":
-            resumed = experiment.but(state=experiment.resumes, stage_since=now)
+            resumed = experiment.but(state=experiment.resumes, stage_since=now, paused_because=None)
             return Change(resumed, "start", f"Resumed, as {experiment.resumes}.")
         case "shipped" | "stopped":
             raise _wrong_state(experiment, "start", "create a new experiment to test again")

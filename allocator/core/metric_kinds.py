@@ -22,6 +22,11 @@ class MetricKind(NamedTuple):
         return self.denominator is not None
 
     @property
+    def has_outliers(self) -> bool:
+        """Whether one unit's total, or own mean, can be many times the others'."""
+        return not self.is_binary and self.denominator != "events"
+
+    @property
     def reads_values(self) -> bool:
         return self.numerator == "values"
 

@@ -1,6 +1,6 @@
 """The last step alone, for units whose totals are already known."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -52,6 +52,7 @@ class UnitColumns:
     users: Users | None = None
     enrolled_at: ArrayLike | None = None  # on any scale from 0 up
     covers_from: Mapping[int, int] = field(default_factory=dict)  # by late metric, on that scale
+    sized: Collection[int] = ()  # the metrics that are judged on capped totals
 
 
 def count_cells(units: UnitColumns) -> Counts:
@@ -102,7 +103,8 @@ def _lend_units(connection: Connection, units: UnitColumns) -> None:
     for position, totals in enumerate(units.metrics):
         _lend(connection, f"metric_{position}", _places(units), totals._asdict())
     by_metric = (
-        f"SELECT *, {position} AS metric, {totals.per is not None} AS is_ratio FROM metric_{position}"
+        f"SELECT *, {position} AS metric, {totals.per is not None} AS is_ratio, "
+        f"{position in units.sized} AS is_sized FROM metric_{position}"
         for position, totals in enumerate(units.metrics)
     )
     connection.execute(f"CREATE VIEW unit_totals AS {' UNION ALL '.join(by_metric)}")

@@ -23,8 +23,11 @@ _SCHEMA = pa.schema(
         "has_carried_totals": pa.bool_(),
         "users_repeat": pa.bool_(),
         "is_bandit": pa.bool_(),
+        "stage_since": pa.int64(),
         "dimensions": pa.list_(pa.string()),
         "metric": pa.uint8(),
+        "is_judged": pa.bool_(),  # its sums are kept by cohort
+        "is_sized": pa.bool_(),
         "is_ratio": pa.bool_(),
         "is_binary": pa.bool_(),
         "cap": pa.float64(),
@@ -58,6 +61,8 @@ def _rows(experiment: Experiment, kept_since: int) -> Iterator[Row]:
         for name in experiment.phases:
             shared = _phase(experiment, name, kept_since) | {
                 "metric": position,
+                "is_judged": position == 0 or metric.guardrail,
+                "is_sized": metric.guardrail and metric.kind.has_outliers,
                 "is_ratio": metric.kind.is_ratio,
                 "is_binary": metric.kind.is_binary,
                 "cap": metric.cap or metric.kind.cap,
@@ -80,6 +85,7 @@ def _phase(experiment: Experiment, name: PhaseName, kept_since: int) -> Row:
         "has_carried_totals": kept_since > 0,
         "users_repeat": definition.users_repeat,
         "is_bandit": definition.strategy == "bandit",
+        "stage_since": experiment.stage_began if name == "live" else None,
         "dimensions": definition.dimensions,
     }
 

@@ -24,7 +24,7 @@ from allocator.stats.outliers import largest_amounts
 from allocator.stats.report import report
 from allocator.stats.results import Report
 from allocator.stats.segments import split_report
-from allocator.stats.sums import Evidence, Metric
+from allocator.stats.sums import Evidence, Goal, Metric
 
 _MOST_PAYERS = 100_000
 _MOST_DAYS = 1_000
@@ -42,7 +42,8 @@ def report_on_units(units: Units, request: Request, title: str, notes: list[str]
     rows = units.rows
     totals = [metric.totals(rows.numbers) for metric in units.metrics]
     metrics = [_metric(request, metric.columns.key, metric.type) for metric in units.metrics]
-    columns = replace(_placed(rows, request), metrics=totals)
+    sized = [at for at, metric in enumerate(metrics) if metric.guardrail and metric.kind.has_outliers]
+    columns = replace(_placed(rows, request), metrics=totals, sized=sized)
     if units.users is not None:
         columns = replace(columns, users=Users(units.users, zero_filled(rows.numbers[exports.PROPENSITY])))
     if rows.reasons:
@@ -67,7 +68,8 @@ def report_on_units(units: Units, request: Request, title: str, notes: list[str]
 
 
 def _metric(request: Request, key: str, kind: MetricType) -> Metric:
-    return Metric(key, kind, "lower" if key in request.lower else "higher", key in request.guardrails)
+    goal: Goal = "lower" if key in request.lower else "higher"
+    return Metric(key, kind, goal, key in request.guardrails, tolerance=request.tolerance)
 
 
 def _placed(rows: Rows, request: Request) -> UnitColumns:

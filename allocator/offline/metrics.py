@@ -12,6 +12,7 @@ from allocator.counting.cells import UnitTotals
 from allocator.offline.numbers import Numbers, zero_filled
 from allocator.offline.request import MetricOption, Request
 from allocator.offline.tables import Table, fold
+from allocator.stats.capping import capped_per
 
 NO_COVARIATE = "none"
 
@@ -69,6 +70,9 @@ class TypedMetric:
         if self.type == "conversion":
             total = np.minimum(total, 1)
         if self.cap:
+            per = None if per is None else capped_per(total, per, self.cap)
+            if before is not None and per_before is not None:
+                per_before = capped_per(before, per_before, self.cap)
             total = np.clip(total, -self.cap, self.cap, dtype=float)
             before = None if before is None else np.clip(before, -self.cap, self.cap, dtype=float)
         return UnitTotals(total, per, before, per_before)

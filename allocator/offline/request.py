@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from allocator.core.defaults import DEFAULT_MARGIN
 from allocator.core.errors import Invalid
 from allocator.stats.simulate import check_alpha
 
@@ -35,13 +36,16 @@ class Request:
     mixed_users: Literal["refuse", "drop"] = "refuse"
     independent_rows: bool = False
     alpha: float = 0.05
-    margin: float = 10.0
+    margin: float = DEFAULT_MARGIN
+    tolerance: float = 0.0  # of every guardrail
 
     def __post_init__(self) -> None:
         self._check_shape()
         self._check_metrics()
         if self.variant and self.variant in (*self.keys, self.users, self.user, self.epoch, self.by):
             raise Invalid(f"Column {self.variant!r} cannot be the variant and something else too.")
+        if not 0 <= self.tolerance < math.inf:
+            raise Invalid("tolerance is a percent of the control's mean, and cannot be negative.")
         if not 0 < self.margin < math.inf:
             raise Invalid("margin is a percent of the control's mean, and must be above 0.")
         check_alpha(self.alpha)

@@ -9,6 +9,7 @@ import numpy as np
 
 from allocator.stats.arrays import Floats
 from allocator.stats.best import COARSE, best_of_betas
+from allocator.stats.coverage import as_covered
 from allocator.stats.delays import open_windows, project
 from allocator.stats.effects import against_control
 from allocator.stats.standings import chance_of_best
@@ -24,8 +25,9 @@ _FLOOR_CREDIT = 0.75
 def posteriors(evidence: Evidence, prior: tuple[float, float]) -> tuple[Floats, Floats]:
     """Each variant's alpha and beta on the primary metric, allowing for late conversions."""
     metric = evidence.metrics[0]
-    if evidence.timing is not None and open_windows(evidence.timing, metric):
-        projection = project(evidence.timing, metric)
+    timing = evidence.timing and as_covered(evidence.timing, metric.coverage.lag)
+    if timing and open_windows(timing, metric):
+        projection = project(timing, metric)
         users, conversions = projection.users, projection.users * projection.rate
     else:
         sample = evidence.cells.sample(metric)

@@ -7,10 +7,8 @@ from allocator.stats.results import Fault, MetricResult, SegmentedReport
 from allocator.stats.wording import figure, names
 
 CAUSES: dict[Fault, str] = {
-    "missing_values": "its events, or all of one variant's, carry no value. Send each with a value, or add "
-    "a metric with type: count",
-    "mixed_currencies": "its events name several currencies, or never its own. Convert them before they are "
-    "sent, or add a metric for each currency",
+    "missing_values": "its events, or all of one variant's, carry no value",
+    "mixed_currencies": "its events name several currencies, or never its own",
 }
 SEGMENT_CAUTION = (
     "Each p is adjusted for there being several segments, and holds for one look. A segment's own effect "

@@ -6,8 +6,9 @@ import numpy as np
 from scipy import special
 
 from allocator.stats.arrays import Bools, Floats, ratio
-from allocator.stats.effects import Contrast, p_values
+from allocator.stats.effects import Contrast
 from allocator.stats.linear import linear_if_alike
+from allocator.stats.looks import AtTheEnd, Look
 from allocator.stats.sums import Sample
 
 
@@ -64,17 +65,41 @@ def omnibus(sample: Sample) -> Omnibus:
     )
 
 
+def adjusted(p: Floats, pairs: Contrast) -> Floats:
+    """[..., pair]. The tests against the control are one family, and those among the treatments another.
+
+    The second is tested only once the first has found a difference, so that together they keep `alpha` when
+    no variants differ.
+    """
+    with_control = pairs.a == 0
+    first, second = holm(p[..., with_control]), holm(p[..., ~with_control])
+    gate = np.fmin.reduce(first, axis=-1, keepdims=True, initial=1.0)
+    both = np.empty_like(p)
+    both[..., with_control], both[..., ~with_control] = first, np.maximum(second, gate)
+    return both
+
+
+def levels(p: Floats, alpha: float) -> Floats:
+    """The level at which Holm's procedure tested each of one family, or would test it next."""
+    rank = np.argsort(np.argsort(p))
+    left = np.count_nonzero(~np.isnan(p)) - np.minimum(rank, np.count_nonzero(holm(p) < alpha))
+    level: Floats = alpha / np.maximum(left, 1)
+    return level
+
+
+def p_values_of(look: Look, sample: Sample, pairs: Contrast) -> Floats:
+    """Adjusted. At the end, among three or more variants, the omnibus test must agree."""
+    p = adjusted(look.p_values(sample, pairs), pairs)
+    if isinstance(look, AtTheEnd) and sample.users.shape[-1] > 2:
+        return np.maximum(p, np.nan_to_num(omnibus(sample).p_value)[..., None])
+    return p
+
+
 def differ_at_horizon(sample: Sample, pairs: Contrast, alpha: float) -> Bools:
-    """[..., pair], for one look. Among three or more variants the omnibus test must agree."""
-    allowed = np.ones(pairs.estimate.shape[:-1], dtype=bool)
-    if sample.users.shape[-1] > 2:
-        allowed = ~(omnibus(sample).p_value >= alpha)
-    if not allowed.any():
-        return np.zeros(pairs.estimate.shape, dtype=bool)
-    p = p_values(sample, pairs) if sample.binary else pairs.p_value(pairs.safe_variance)
-    return (holm(p) < alpha) & allowed[..., None]
+    """[..., pair], for one look."""
+    return p_values_of(AtTheEnd(), sample, pairs) < alpha
 
 
 def differ_at_any_time(pairs: Contrast, alpha: float) -> Bools:
     """[..., pair], valid however often it is asked."""
-    return holm(pairs.sequential_p_value()) < alpha
+    return adjusted(pairs.sequential_p_value(), pairs) < alpha

@@ -22,6 +22,8 @@ ROW = np.dtype(
         ("grp", "u1"),
         ("slot", "u1"),
         ("key", "<i8"),
+        ("cohort", "<i8"),  # a time by which its units had all enrolled; 0 if long ago, or not kept
+        ("size", "<i2"),  # see `size_of` in rules/macros.sql
         ("units", "<f8"),
         ("total", "<f8"),
         ("squares", "<f8"),
@@ -37,12 +39,14 @@ class Axis(IntEnum):
     TOTALS = 1  # by epoch: those whose total is not 0
     DELAYS = 2  # by the delay bucket of their first event
     AMOUNTS = 3  # by the size of their total
-    COHORTS = 4  # by a time at which they had all enrolled
+    FIRST_EVENTS = 4  # with the time as a cohort: when they arrived, under key 0, and happened, under 1
     # As TOTALS, for a unit's other totals:
     PER = 5
     BEFORE = 6
     PER_BEFORE = 7
-    UNVALUED = 8  # events without a value, and events in another currency
+    UNVALUED = (
+        8  # events that add no value. The total is those that have none; the rest are in another currency
+    )
     CURRENCIES = 9  # events, by code
     AMOUNTS_PER = 10  # as AMOUNTS, with `per` for the total, and `total * per` for the squares
     # By epoch, with only a total:
@@ -58,6 +62,7 @@ class Axis(IntEnum):
     BY_USER = 19
     WITH_CONTROL = 20
     PER_WITH_CONTROL = 21
+    NEGATIVE = 22  # events that have a negative value, and count like any other
 
 
 PRODUCTS = {
@@ -68,6 +73,8 @@ PRODUCTS = {
     (Axis.PER, Axis.PER_BEFORE): Axis.PER_X_PER_BEFORE,
     (Axis.BEFORE, Axis.PER_BEFORE): Axis.BEFORE_X_PER_BEFORE,
 }
+BY_USER = (Axis.REPEATERS, Axis.BY_ENROLMENT, Axis.BY_USER, Axis.WITH_CONTROL, Axis.PER_WITH_CONTROL)
+BY_EPOCH = (Axis.USERS, Axis.TOTALS, Axis.PER, Axis.BEFORE, Axis.PER_BEFORE, *PRODUCTS.values())
 
 
 @dataclass(frozen=True)
@@ -88,12 +95,6 @@ class Counts:
         blocks = self.rows["axis"].astype(np.uint16) << 8 | self.rows["metric"]
         order = np.argsort(blocks, kind="stable")
         return order, blocks[order]
-
-    def cohorts(self, slots: int) -> tuple[NDArray[np.int64], Floats]:
-        """Their times, rising, and their users as [cohort, slot]."""
-        rows = self.on(Axis.COHORTS)
-        times, rows["key"] = np.unique(rows["key"], return_inverse=True)
-        return times, grid(rows, "units", len(times), slots)
 
     def payers(self, metric: int, slots: list[int]) -> tuple[Floats, ...]:
         """By slot, stand-ins for the units' totals. Beyond `_MOST_PAYERS` they stand for an even sample."""

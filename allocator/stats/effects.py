@@ -20,6 +20,8 @@ from allocator.stats.sums import Sample
 VERDICT_EVENTS = 100.0
 
 _LEAST_EXPECTED = 5
+# Up to this, a small variant's own variance may fall below the pair's by chance, and do no harm.
+_SLACK = 1.25
 _CELLS_IN_CACHE = 16_384
 
 
@@ -31,7 +33,7 @@ class Contrast:
     b: Ints
     estimate: Floats
     null_variance: Floats  # if the two are alike
-    variance: Floats  # each with its own spread
+    variance: Floats  # each with its own spread, unless that of a small variant is suspiciously low
     freedom: Floats  # Welch's; infinite for a conversion
     events: Floats  # converters or non-converters, whichever are fewer; for a value, non-zero users
     least_expected: Floats  # the smallest expected count of the pair's table
@@ -64,7 +66,7 @@ def sequential_p_value(z_squared: Floats, events: Floats) -> Floats:
     return p
 
 
-def boundary(events: Floats, alpha: float, scale: float = VERDICT_EVENTS) -> Floats:
+def boundary(events: Floats, alpha: Floats | float, scale: float = VERDICT_EVENTS) -> Floats:
     """The z that a normal-mixture test must reach (Robbins 1970)."""
     r = events / scale
     return np.sqrt(ratio(1 + r, r) * np.log((1 + r) / alpha**2))
@@ -169,20 +171,8 @@ def contrast(sample: Sample, a: Ints, b: Ints, *, running: bool = False) -> Cont
         for at in range(0, max(len(a), 1), step)
     ]
     sums = np.concatenate(blocks, axis=-2).swapaxes(-1, -2) if running else np.concatenate(blocks, axis=-1)
-    (
-        weight,
-        difference,
-        size,
-        null,
-        noise_a,
-        noise_b,
-        users_a,
-        users_b,
-        measured_a,
-        measured_b,
-        nonzero,
-        epochs,
-    ) = sums
+    weight, difference, size, null, noise_a, noise_b, common = sums[:7]
+    users_a, users_b, measured_a, measured_b, nonzero, epochs = sums[7:]
 
     users = users_a + users_b
     events = np.minimum(nonzero, users - nonzero) if sample.binary else nonzero
@@ -205,7 +195,7 @@ def contrast(sample: Sample, a: Ints, b: Ints, *, running: bool = False) -> Cont
         b,
         estimate=ratio(difference, weight),
         null_variance=ratio(null * (users - 1), weight**2 * users),
-        variance=ratio(noise_a + noise_b, weight**2),
+        variance=ratio(np.maximum(noise_a + noise_b, common / _SLACK), weight**2),
         freedom=freedom,
         events=events,
         least_expected=ratio(np.minimum(users_a, users_b) * events, users),
@@ -242,6 +232,7 @@ def _add_epochs(a: _Side, b: _Side, everyone: Floats, running: bool) -> Floats:
             add(variance, everyone),
             add(weight_squared, a.noise) + add(borrowed, a.alone),
             add(weight_squared, b.noise) + add(borrowed, b.alone),
+            add((a.scatter + b.scatter) * shared / np.maximum(users - 2, 1), everyone),
             add(shared, a.users),
             add(shared, b.users),
             add(shared, a.measured),

@@ -1,9 +1,10 @@
-"""What each metric's data allow: whether it is withheld, and whether its covariate can be trusted."""
+"""What each metric's data allow: whether it is withheld, how far its events have come, and its covariate."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from allocator.stats.coverage import coverage_of
 from allocator.stats.effects import against_control
 from allocator.stats.sums import Evidence, Metric, Sample
 from allocator.stats.values import fault_in
@@ -18,6 +19,8 @@ def examined(evidence: Evidence) -> Evidence:
 
 
 def _examined(evidence: Evidence, metric: Metric) -> Metric:
+    if evidence.timing and metric.key in evidence.timing.deliveries:
+        metric = replace(metric, coverage=coverage_of(evidence.timing, metric))
     values = evidence.values.get(metric.key)
     if values and (fault := fault_in(metric, values)):
         return replace(metric, withheld=fault)

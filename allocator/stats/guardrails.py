@@ -1,28 +1,63 @@
-"""Guardrails: harm is an always-valid, one-sided test, and health needs data that could have shown harm."""
+"""Guardrails. Harm is sought among all users and among the latest, and health is harm that is ruled out."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from allocator.stats.arrays import Bools, Floats
-from allocator.stats.effects import Contrast, against_control
+from allocator.stats.harm import RECENT_EVENTS, RECENT_GROWTH, Loss
 from allocator.stats.results import GuardrailStatus
 from allocator.stats.sums import Evidence, Metric, Sample
 
-HEALTHY_EVENTS = 150
+# How a guardrail's alpha is shared. The uncapped totals can show harm that lies only in the largest.
+FOR_ALL_USERS, _FOR_THE_LATEST, _FOR_UNCAPPED = 0.45, 0.55, 0.2
 
-# Harm must be caught early, so this boundary is tightest on fewer events than the verdict's.
-_SCALE = 20.0
+
+class Finding(NamedTuple):
+    """Harm that is shown."""
+
+    difference: float  # the treatment less the control
+    events: int
+    age: float  # seconds since those users began to enrol; infinite for all of them
 
 
 @dataclass(frozen=True)
 class Guard:
-    """One guardrail. Arrays are [..., treatment], which leaves out the control."""
+    """One guardrail. Arrays are [treatment], which leaves out the control."""
 
+    evidence: Evidence
     metric: Metric
-    effects: Contrast
-    harmed: Bools
-    healthy: Bools
+
+    @cached_property
+    def findings(self) -> dict[int, Finding]:
+        """By treatment."""
+        return self._findings(None)
+
+    @cached_property
+    def harmed(self) -> Bools:
+        treatments = self.evidence.variants[1:]
+        paused = [(self.metric.key, variant) in self.evidence.paused_for for variant in treatments]
+        harmed: Bools = self._among_treatments(self.findings) | np.array(paused, dtype=bool)
+        return harmed & self._watched
+
+    @cached_property
+    def harmed_for_good(self) -> Bools:
+        """Among closed windows. In open ones, events that come later look like fewer."""
+        cohorts = self.evidence.cohorts
+        if cohorts is None or not self.harmed.any() or cohorts.closed(self.metric).all():
+            return self.harmed
+        return self.harmed & self._among_treatments(self._findings(cohorts.closed(self.metric)))
+
+    @cached_property
+    def healthy(self) -> Bools:
+        return self.loss.is_ruled_out(self.evidence.alpha) & ~self.harmed
+
+    @cached_property
+    def loss(self) -> Loss:
+        return self.loss_among(None)
 
     def status(self, which: Bools | int) -> GuardrailStatus:
         if self.harmed[which].any():
@@ -30,30 +65,89 @@ class Guard:
         healthy = self.healthy[which]
         return "healthy" if healthy.size and healthy.all() else "collecting"
 
+    def loss_among(self, chosen: Bools | None, uncapped: bool = False) -> Loss:
+        """Of those cohorts, or else of everyone."""
+        plain, capped = self._by_epoch if chosen is None else self._by_cohort
+        sample = plain if uncapped or capped is None else capped
+        if chosen is not None and self.evidence.cohorts:
+            sample = self.evidence.cohorts.of(sample, chosen)
+        return Loss.of(self.metric, sample, self._full_rate)
+
+    @cached_property
+    def _by_epoch(self) -> tuple[Sample, Sample | None]:
+        return self.evidence.cells.sample(self.metric), self.evidence.cells.capped(self.metric)
+
+    @cached_property
+    def _by_cohort(self) -> tuple[Sample, Sample | None]:
+        assert self.evidence.cohorts
+        cells = self.evidence.cohorts.cells
+        return cells.sample(self.metric), cells.capped(self.metric)
+
+    @property
+    def _watched(self) -> Bools:
+        return self.evidence.active[1:]
+
+    def _among_treatments(self, findings: dict[int, Finding]) -> Bools:
+        return np.isin(np.arange(len(self._watched)), list(findings))
+
+    def _findings(self, chosen: Bools | None) -> dict[int, Finding]:
+        # Any guardrail and treatment can pause the experiment, so they all share alpha.
+        guardrails = sum(metric.guardrail for metric in self.evidence.metrics)
+        alpha = self.evidence.alpha / guardrails / max(int(self._watched.sum()), 1)
+        whole = self.loss if chosen is None else self.loss_among(chosen)
+        tests = []
+        if self._by_epoch[1] is not None:
+            uncapped = self.loss_among(chosen, uncapped=True)
+            tests.append((uncapped, uncapped.is_shown(_FOR_UNCAPPED * alpha), np.inf))
+            alpha *= 1 - _FOR_UNCAPPED
+        tests.append((whole, whole.is_shown(FOR_ALL_USERS * alpha), np.inf))
+        for window, (latest, age) in enumerate(self._windows(chosen, whole)):
+            loss = self.loss_among(latest)
+            tests.append(
+                (loss, loss.is_shown_in_window(_FOR_THE_LATEST * alpha, window, whole.pairs.events), age)
+            )
+        findings: dict[int, Finding] = {}
+        for loss, is_shown, age in tests:
+            for at in np.flatnonzero(is_shown & self._watched).tolist():
+                findings.setdefault(at, Finding(loss.pairs.estimate[at], int(loss.pairs.events[at]), age))
+        return findings
+
+    def _windows(self, chosen: Bools | None, whole: Loss) -> Iterator[tuple[Bools, float]]:
+        """The latest cohorts with so many events, then three times as many, and so on; and their age."""
+        cohorts = self.evidence.cohorts
+        if cohorts is None:
+            return
+        sample = self._by_cohort[0]
+        chosen = np.ones(len(cohorts.ages), dtype=bool) if chosen is None else chosen
+        order = np.flatnonzero(chosen)[np.argsort(cohorts.ages[chosen], kind="stable")]
+        events, users = (np.cumsum(cells.sum(axis=-1)[order]) for cells in (sample.nonzero, sample.users))
+        if sample.binary:
+            events = np.minimum(events, users - events)
+        # A pair has its share of them.
+        wanted = RECENT_EVENTS * max((1 + self._watched.sum()) / 2, 1)
+        while len(events) and wanted * RECENT_GROWTH <= events[-1]:
+            age = cohorts.ages[order[np.searchsorted(events, wanted)]]
+            latest = chosen & (cohorts.ages <= age)
+            if np.array_equal(latest, chosen):
+                return
+            yield latest, float(age)
+            wanted *= RECENT_GROWTH
+
+    @cached_property
+    def _full_rate(self) -> float:
+        """The highest rate that the control's earliest users, or its latest, surely have. Others may not have
+        sent their events yet, or enrolled before anything did."""
+        cohorts = self.evidence.cohorts
+        if cohorts is None or not self.metric.kind.is_binary:
+            return 0.0
+        sample, order = self._by_cohort[0], np.argsort(cohorts.ages)
+        lowest: list[Floats] = []
+        for direction in (order, order[::-1]):
+            users, converted = (np.cumsum(cells[direction, 0]) for cells in (sample.users, sample.nonzero))
+            rate = (converted + 2) / (users + 4)  # Agresti and Coull's
+            lowest.append(rate - 2 * np.sqrt(rate * (1 - rate) / (users + 4)))
+        return float(np.concatenate(lowest).max(initial=0.0))
+
 
 def guards(evidence: Evidence) -> list[Guard]:
-    """Any of them can pause the experiment, so they share `alpha`."""
-    metrics = [metric for metric in evidence.metrics if metric.guardrail]
-    watched = evidence.active[1:]
-    return [guard(m, evidence.cells.sample(m), evidence.alpha / len(metrics), watched) for m in metrics]
-
-
-def guard(metric: Metric, sample: Sample, alpha: float, watched: Bools) -> Guard:
-    """The watched treatments share `alpha`, which is spent on one side only."""
-    alpha /= max(int(watched.sum()), 1)
-    effects = against_control(sample)
-    loss = -metric.sign * effects.estimate
-    accepted = np.nan_to_num(metric.tolerance / 100 * np.abs(sample.means[..., :1]))
-    radius = effects.radius(min(2 * alpha, 1.0), _SCALE)
-    harmed = (loss - accepted > radius) & watched
-    seen_enough = (effects.events >= HEALTHY_EVENTS) | (loss + radius < _gross_loss(metric, sample))
-    return Guard(metric, effects, harmed, seen_enough & ~harmed & ~np.isnan(effects.null_variance))
-
-
-def _gross_loss(metric: Metric, sample: Sample) -> Floats:
-    """The loss that doubles what is bad or halves what is good, whichever is less."""
-    control = sample.means[..., :1]
-    if not sample.binary:
-        return np.abs(control) / (1 if metric.goal == "lower" else 2)
-    bad = control if metric.goal == "lower" else 1 - control
-    return np.minimum(bad, (1 - bad) / 2)
+    return [Guard(evidence, metric) for metric in evidence.metrics if metric.guardrail]

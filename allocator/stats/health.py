@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from allocator.stats.arrays import Bools
 from allocator.stats.examine import examined
-from allocator.stats.guardrails import HEALTHY_EVENTS, Guard, guards
-from allocator.stats.results import Fault
+from allocator.stats.guardrails import Guard, guards
+from allocator.stats.harm import REAL_HARM
 from allocator.stats.srm import ALARM, srm_p_value
 from allocator.stats.sums import Evidence
-from allocator.stats.values import cause_of
+from allocator.stats.troubles import Trouble, troubles_in
 from allocator.stats.wording import amount
 
 MIN_USERS = 100
@@ -22,20 +22,16 @@ class Harm:
     metric: str
     variant: str
     events: int  # the pair's guardrail events so far
+    age: float  # seconds since the users among whom it shows began to enrol; infinite for all of them
     sentence: str
-
-
-@dataclass(frozen=True)
-class Withheld:
-    fault: Fault
-    cause: str
 
 
 @dataclass(frozen=True)
 class Health:
     srm_alarm: bool
     harmed: tuple[Harm, ...]
-    withheld: tuple[Withheld, ...]
+    troubles: tuple[Trouble, ...]
+    is_silent: bool  # some metric's events are overdue
     waiting_for: tuple[str, ...]  # each completes "waiting for ..."; empty when a ramp may step
 
 
@@ -45,51 +41,65 @@ def health(evidence: Evidence) -> Health:
     # In the zero bucket everyone is served the control, so nothing can do harm.
     watched = [] if evidence.phase == "shadow" else guards(evidence)
     harmed = tuple(harm for guard in watched for harm in _harms(evidence, guard))
+    stage = _stage(evidence)
     waiting = ["the sample-ratio alarm to clear"] if alarm else []
     waiting += [f"a decision on {harm.variant}, which harms {harm.metric}" for harm in harmed]
-    waiting += _missing_users(evidence)
-    waiting += [phrase for guard in watched for phrase in _missing_events(evidence, guard)]
-    withheld = tuple(
-        Withheld(metric.withheld, cause_of(metric, evidence.values[metric.key]))
-        for metric in evidence.metrics
-        if metric.withheld
-    )
-    return Health(alarm, harmed, withheld, tuple(waiting))
+    waiting += [
+        f"events of {one.key} to come again" for one in evidence.metrics if not one.coverage.is_expected
+    ]
+    waiting += _missing_users(evidence, stage)
+    waiting += [phrase for guard in watched for phrase in _missing_proof(evidence, guard, stage)]
+    is_silent = any(metric.coverage.silence for metric in evidence.metrics)
+    return Health(alarm, harmed, tuple(troubles_in(evidence)), is_silent, tuple(waiting))
 
 
 def _harms(evidence: Evidence, guard: Guard) -> Iterator[Harm]:
     metric = guard.metric
-    for at in np.flatnonzero(guard.harmed):
-        variant, events = evidence.variants[at + 1], int(guard.effects.events[at])
-        size = amount(abs(guard.effects.estimate[at]), metric.type, evidence.cells.sample(metric).means)
-        direction = "higher" if metric.goal == "lower" else "lower"
-        sentence = (
-            f"{variant} harms the guardrail {metric.key}: it is {size} {direction} than in "
-            f"{evidence.variants[0]}, on {events:,} events."
-        )
-        yield Harm(metric.key, variant, events, sentence)
+    direction = "higher" if metric.goal == "lower" else "lower"
+    for at in np.flatnonzero(guard.harmed).tolist():
+        variant, events = evidence.variants[at + 1], int(np.nan_to_num(guard.loss.pairs.events[at]))
+        sentence, age = f"{variant} harms the guardrail {metric.key}", np.inf
+        if found := guard.findings.get(at):
+            size = amount(abs(found.difference), metric.type, evidence.cells.sample(metric).means)
+            events_seen, age = f"{'the latest ' * (found.age < np.inf)}{found.events:,} events", found.age
+            sentence += f": it is {size} {direction} than in {evidence.variants[0]}, on {events_seen}"
+        yield Harm(metric.key, variant, events, age, f"{sentence}.")
 
 
-def _drawn(evidence: Evidence) -> NDArray[np.bool_]:
+def _stage(evidence: Evidence) -> Bools | None:
+    """A ramp's present stage earns its own step: its cohorts. None where everyone is judged."""
+    if evidence.cohorts is None or evidence.stage_age is None:
+        return None
+    return evidence.cohorts.ages <= max(evidence.stage_age, 0.0)
+
+
+def _drawn(evidence: Evidence) -> Bools:
     """The variants that take new users. Waiting for data on any other could be waiting for ever."""
     if evidence.weights is None or not len(evidence.weights):
         return evidence.active
-    drawn: NDArray[np.bool_] = evidence.active & (evidence.weights[-1] != 0)
+    drawn: Bools = evidence.active & (evidence.weights[-1] != 0)
     return drawn
 
 
-def _missing_users(evidence: Evidence) -> Iterator[str]:
-    users = evidence.cells.users.sum(axis=0)
+def _missing_users(evidence: Evidence, stage: Bools | None) -> Iterator[str]:
+    cells = (
+        evidence.cohorts.cells.users[stage]
+        if evidence.cohorts and stage is not None
+        else evidence.cells.users
+    )
+    users = cells.sum(axis=0)
     for at in np.flatnonzero(_drawn(evidence) & (users < MIN_USERS)):
         yield f"{MIN_USERS} users in {evidence.variants[at]} ({users[at]:.0f} so far)"
 
 
-def _missing_events(evidence: Evidence, guard: Guard) -> Iterator[str]:
-    if guard.metric.withheld:
-        yield f"values that can be added up in the guardrail {guard.metric.key}"
+def _missing_proof(evidence: Evidence, guard: Guard, stage: Bools | None) -> Iterator[str]:
+    metric = guard.metric
+    if metric.withheld:
+        yield f"values that can be added up in the guardrail {metric.key}"
         return
-    for at in np.flatnonzero(_drawn(evidence)[1:] & ~guard.healthy & ~guard.harmed):
-        yield (
-            f"enough data on {guard.metric.key} to have seen harm in {evidence.variants[at + 1]} "
-            f"({guard.effects.events[at]:.0f} of {HEALTHY_EVENTS} events)"
-        )
+    loss, wanted = guard.loss_among(stage), metric.tolerance + 100 * REAL_HARM
+    most = loss.upper_percent(evidence.alpha)
+    for at in np.flatnonzero(_drawn(evidence)[1:] & ~loss.is_ruled_out(evidence.alpha) & ~guard.harmed):
+        so_far = f"{most[at]:,.0f}% is still possible" if np.isfinite(most[at]) else "too few events so far"
+        variant = evidence.variants[at + 1]
+        yield f"enough data on {metric.key} to rule out {wanted:g}% harm in {variant} ({so_far})"

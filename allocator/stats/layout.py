@@ -10,7 +10,10 @@ import numpy as np
 from allocator.core.cells import Group
 from allocator.core.columns import DAY
 from allocator.stats.arrays import Floats
+from allocator.stats.capping import capped_rows
 from allocator.stats.counts import (
+    BY_EPOCH,
+    BY_USER,
     EVERY_METRIC,
     EVERY_SLOT,
     PRODUCTS,
@@ -23,7 +26,17 @@ from allocator.stats.counts import (
 )
 from allocator.stats.moments import Moments
 from allocator.stats.repeats import Products, Repeats
-from allocator.stats.sums import DELAY_BUCKETS, Amounts, Cells, Metric, SegmentCells, Sums, Values
+from allocator.stats.sums import (
+    DELAY_BUCKETS,
+    Amounts,
+    Cells,
+    Cohorts,
+    Deliveries,
+    Metric,
+    SegmentCells,
+    Sums,
+    Values,
+)
 
 NO_VALUE, OTHER = "(none)", "other"  # as the SQL names them
 COMPARED = (Group.COMPARED, Group.BEYOND_PLAN)
@@ -55,9 +68,8 @@ class Layout:
     slots: Sequence[int]  # of the variants, the control's first
     epochs: range  # their numbers
     late: Collection[int] = ()  # the metrics that cover only some of the users
-    stacked: tuple[
-        int, ...
-    ] = ()  # the number of segments, where the keys run through each one's epochs in turn
+    # The number of segments, where the keys run through each one's epochs in turn.
+    stacked: tuple[int, ...] = ()
 
     def compared(self) -> Cells:
         return self.cells(COMPARED)
@@ -88,26 +100,81 @@ class Layout:
         epochs = max((int(np.ptp(users[value]["key"])) + 1 for value in values), default=1)
         stack = [np.empty(0, ROW)]
         for at, value in enumerate(values):
-            rows = parts[value].copy()
-            by_epoch = rows["axis"] < Axis.REPEATERS
-            rows["key"] = np.where(by_epoch, rows["key"] - users[value]["key"].min(), 0)
-            stack.append(rows[(rows["key"] >= 0) & (rows["key"] < epochs)])
-            stack[-1]["key"] += np.where(stack[-1]["axis"] < Axis.REPEATERS, at * epochs, at)
+            rows = self._with_everyones_repeats(parts[value]) if value == OTHER else parts[value].copy()
+            by_epoch = np.isin(rows["axis"], BY_EPOCH)
+            epoch = np.where(by_epoch, rows["key"] - users[value]["key"].min(), 0)
+            rows["key"] = np.where(by_epoch, at * epochs + epoch, at)
+            stack.append(rows[(epoch >= 0) & (epoch < epochs)])
         counts = Counts(self.counts.metrics, np.concatenate(stack))
         own = replace(self, counts=counts, epochs=range(epochs), stacked=(len(values),))
         holdout, random = (own.apart(group) if group in counts.rows["grp"] else None for group in _APART)
-        return SegmentCells(values, own.compared(), holdout, random, np.full(len(values), np.inf))
+        cells = own.compared()
+        events = {
+            metric.key: [
+                own._values(position, with_value, at)
+                for at, with_value in enumerate(cells.metrics[metric.key].nonzero.sum(axis=-2))
+            ]
+            for position, metric in enumerate(self.metrics)
+            if metric.kind.reads_values
+        }
+        return SegmentCells(values, cells, holdout, random, events, np.full(len(values), np.inf))
 
-    def values(self) -> dict[str, Values]:
-        """Of the metrics that add up their events' values."""
+    def _with_everyones_repeats(self, rows: Rows) -> Rows:
+        """A user who has many rare values was taken for as many users, which hides the design effect."""
+        everyone = self.counts.rows
+        return np.concatenate(
+            [rows[~np.isin(rows["axis"], BY_USER)], everyone[np.isin(everyone["axis"], BY_USER)]]
+        )
+
+    def cohorts(self, now: int) -> Cohorts:
+        """`now` is the time that the sums are of, in milliseconds."""
+        rows = of_groups(self.counts.rows, COMPARED)
+        judged = [at for at, metric in enumerate(self.metrics) if at == 0 or metric.guardrail]
+        rows = rows[np.isin(rows["metric"], [EVERY_METRIC, *judged])]
+        timed = rows[np.isin(rows["axis"], BY_EPOCH) & (rows["key"] < self.epochs.stop)]
+        times, time_at = np.unique(timed["cohort"], return_inverse=True)
+        places, timed["key"] = np.unique(
+            (timed["key"] * len(times) + time_at) * 2 + timed["grp"], return_inverse=True
+        )
+        epochs, time_at = np.divmod(places // 2, max(len(times), 1))
+        counts = Counts(self.counts.metrics, np.concatenate([timed, rows[np.isin(rows["axis"], BY_USER)]]))
+        cells = replace(self, counts=counts, epochs=range(len(places))).compared()
+        return Cohorts(
+            cells, np.maximum(now - times[time_at], 0) / 1000, epochs, places % 2 == Group.COMPARED
+        )
+
+    def deliveries(self, now: int) -> dict[str, Deliveries]:
+        """Of the primary metric and the guardrails, once they have had events."""
         found = {}
         for position, metric in enumerate(self.metrics):
-            if metric.kind.reads_values:
-                valued = self._grid(self.counts.on(Axis.DELAYS, position), "units", DELAY_BUCKETS).sum(axis=0)
-                lacking, other_currency = self._grid(self.counts.on(Axis.UNVALUED, position), "units", 2)
-                currencies = map(_currency, self.counts.on(Axis.CURRENCIES, position)["key"].tolist())
-                found[metric.key] = Values(valued, lacking, int(other_currency.sum()), sorted(currencies))
+            if len(rows := self.counts.on(Axis.FIRST_EVENTS, position)):
+                ages = np.maximum(now - rows["cohort"], 0) / 1000
+                found[metric.key] = Deliveries(
+                    np.sort(ages[rows["key"] == 0])[::-1], ages[rows["key"] == 1].min()
+                )
         return found
+
+    def values(self) -> dict[str, Values]:
+        """Of every metric but a conversion."""
+        return {
+            metric.key: self._values(
+                position,
+                self._grid(self.counts.on(Axis.DELAYS, position), "units", DELAY_BUCKETS).sum(axis=0),
+            )
+            for position, metric in enumerate(self.metrics)
+            if not metric.kind.is_binary
+        }
+
+    def _values(self, position: int, with_value: Floats, segment: int = 0) -> Values:
+        unvalued = self.counts.on(Axis.UNVALUED, position)
+        unvalued = unvalued[unvalued["key"] == segment]
+        return Values(
+            with_value,
+            without_value=self._grid(unvalued, "total", segment + 1)[segment],
+            other_currency=int((unvalued["units"] - unvalued["total"]).sum()),
+            negative=int(self.counts.on(Axis.NEGATIVE, position)["units"].sum()),
+            currencies=sorted(map(_currency, self.counts.on(Axis.CURRENCIES, position)["key"].tolist())),
+        )
 
     def amounts(self) -> dict[str, Amounts]:
         return {metric.key: self._amounts(position) for position, metric in enumerate(self.metrics)}
@@ -127,6 +194,15 @@ class Layout:
         def rows(axis: Axis) -> Rows:
             return of_groups(self.counts.on(axis, position), groups)
 
+        sums = self._sums_of(position, rows, table)
+        if not rows(Axis.TOTALS)["size"].any():
+            return sums
+        capped = capped_rows(rows(Axis.TOTALS), rows(Axis.PER), rows(Axis.TOTAL_X_PER))
+        return replace(sums, capped=self._sums_of(position, lambda axis: capped.get(axis, rows(axis)), table))
+
+    def _sums_of(
+        self, position: int, rows: Callable[[Axis], Rows], table: Callable[[Rows, str], Floats]
+    ) -> Sums:
         totals, moments = rows(Axis.TOTALS), None
         is_ratio, has_covariate = self.metrics[position].kind.is_ratio, len(rows(Axis.BEFORE)) > 0
         if is_ratio or has_covariate:

@@ -91,6 +91,8 @@ def effects(sample: Sample, pairs: Contrast, alpha: float) -> list[list[Effect]]
                 adjusted_p_value=number(adjusted),
                 sequential_interval=around(estimate, radius),
                 sequential_p_value=number(sequential),
+                verdict_interval=None,
+                verdict_p_value=None,
                 variance_reduction=removed,
             )
             for estimate, relative, half_width, one_look, adjusted, radius, sequential, removed in segment

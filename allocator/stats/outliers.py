@@ -1,12 +1,12 @@
 """One unit that holds most of a metric's variance, and the metric as it would be with a cap."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from allocator.stats.arrays import Ints, ratio
+from allocator.stats.arrays import Floats, Ints, ratio
+from allocator.stats.capping import capped_per
 from allocator.stats.moments import Moments
 from allocator.stats.sums import Amounts, Sample
 
@@ -23,19 +23,24 @@ class Outlier(NamedTuple):
     capped: Sample | None
 
 
-def largest_amounts(
-    variants: NDArray[Any], totals: NDArray[Any], pers: NDArray[Any] | None = None
-) -> Amounts:
-    """Of units that are known one by one, all that `outlier_in` needs. That is none, unless one is huge."""
-    chosen = np.zeros(0, dtype=np.intp)
-    if len(totals):
-        mean = totals.mean(dtype=float)
-        reach = max(totals.max() - mean, mean - totals.min())
-        if 4 * reach**2 > np.einsum("i,i", totals, totals, dtype=float) - len(totals) * mean**2:
-            count = min(_units_cut(int(np.count_nonzero(totals))) + 1, len(totals))
-            chosen = np.argpartition(np.abs(totals), -count)[-count:]
-    total, per = totals[chosen].astype(float), np.ones(len(chosen)) if pers is None else pers[chosen]
-    return Amounts(variants[chosen], np.ones(len(chosen)), total, total**2, per, total * per)
+def largest_amounts(variants: Ints, totals: Floats, pers: Floats | None = None) -> Amounts:
+    """Of units that are known one by one, all that `outlier_in` needs: nothing, unless one is huge. Then the
+    largest have a bucket each, and the rest one for each variant."""
+    mean = totals.mean() if len(totals) else 0.0
+    reach = max(totals.max(initial=mean) - mean, mean - totals.min(initial=mean))
+    if 4 * reach**2 <= totals @ totals - len(totals) * mean**2 or not reach:
+        return Amounts(np.zeros(0, np.intp), *np.zeros((5, 0)))
+    count = min(_units_cut(int(np.count_nonzero(totals))) + 1, len(totals))
+    largest = np.argpartition(np.abs(totals), -count)[-count:]
+    buckets, first_own = variants.astype(np.intp), int(variants.max()) + 1
+    buckets[largest] = first_own + np.arange(count)
+    totals, pers = totals.astype(float), np.ones(len(totals)) if pers is None else pers.astype(float)
+    sums = [np.bincount(buckets, one) for one in (totals != 0, totals, totals**2, pers, totals * pers)]
+    used = sums[0] > 0
+    units, total, squares, per, total_x_per = (one[used].astype(float) for one in sums)
+    return Amounts(
+        np.append(np.arange(first_own), variants[largest])[used], units, total, squares, per, total_x_per
+    )
 
 
 def outlier_in(sample: Sample, amounts: Amounts) -> Outlier | None:
@@ -70,16 +75,31 @@ def _scatter(sample: Sample) -> float:
 
 def _capped(sample: Sample, amounts: Amounts, above: Ints, cap: float) -> Sample:
     """Amounts have no epochs. From the largest down, each is taken from that with the most squares left."""
-    total, squares = sample.total.copy(), sample.squares.copy()
-    product = sample.moments.products[0, 1].copy() if sample.moments else np.zeros_like(total)
-    for at in above:
-        variant, cut_to = amounts.variant[at], np.sign(amounts.total[at]) * cap
-        cell = squares[:, variant].argmax(), variant
-        total[cell] -= amounts.total[at] - amounts.units[at] * cut_to
-        squares[cell] -= amounts.squares[at] - amounts.units[at] * cap**2
-        product[cell] -= amounts.total_x_per[at] - amounts.per[at] * cut_to
     moments = sample.moments
+    total, squares = sample.total.copy(), sample.squares.copy()
+    per, per_squares, product = (
+        (moments.sums[1].copy(), moments.products[1, 1].copy(), moments.products[0, 1].copy())
+        if moments
+        else np.ones((3, *total.shape))
+    )
+    capped_squares = amounts.squares.copy()
+    capped_squares[above] = amounts.units[above] * cap**2
+    for at in above:
+        variant, units, cut_to = amounts.variant[at], amounts.units[at], np.sign(amounts.total[at]) * cap
+        own_per = amounts.per[at] / units
+        cut_per = float(capped_per(amounts.total[at] / units, own_per, cap))
+        cell = squares[:, variant].argmax(), variant
+        total[cell] -= amounts.total[at] - units * cut_to
+        squares[cell] -= amounts.squares[at] - capped_squares[at]
+        per[cell] -= units * (own_per - cut_per)
+        per_squares[cell] -= units * (own_per**2 - cut_per**2)
+        product[cell] -= amounts.total_x_per[at] - units * cut_to * cut_per
+    # The largest square can leave more rounding behind than all the others come to.
+    variant = amounts.variant[above[0]] if len(above) else 0
+    epoch = sample.squares[:, variant].argmax()
+    squares[epoch, variant] = 0
+    squares[epoch, variant] = capped_squares[amounts.variant == variant].sum() - squares[:, variant].sum()
     if moments:
-        products = np.array([[squares, product], [product, moments.products[1, 1]]])
-        moments = Moments(True, moments.nonzero, np.array([total, moments.sums[1]]), products)
+        products = np.array([[squares, product], [product, per_squares]])
+        moments = Moments(True, moments.nonzero, np.array([total, per]), products)
     return replace(sample, total=total, squares=squares, moments=moments)

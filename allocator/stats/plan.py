@@ -11,6 +11,7 @@ from scipy import special
 from allocator.core.errors import Invalid
 from allocator.stats.arrays import ROUNDING
 from allocator.stats.effects import boundary
+from allocator.stats.looks import LEFT_FOR_THE_END
 from allocator.stats.simulate import MAX_VARIANTS, Scenario, check_alpha, simulate
 
 _MOST_USERS = 1e12
@@ -66,8 +67,8 @@ class Question:
 
     @property
     def pair_alpha(self) -> float:
-        """The report corrects for every pair, so the first difference must pass at this level."""
-        return self.two_sided_alpha / math.comb(self.variants, 2)
+        """The report corrects for every treatment, so the first difference must pass at this level."""
+        return self.two_sided_alpha / (self.variants - 1)
 
 
 @dataclass(frozen=True)
@@ -114,10 +115,10 @@ class Plan:
     correlation: float
 
 
-def fixed_size(question: Question) -> int:
+def fixed_size(question: Question, alpha_left: float = 1.0) -> int:
     """Users a variant: for Welch's test, or for the z-test with each hypothesis's own variance (Fleiss's
     formula, uncorrected)."""
-    critical = float(special.ndtri(1 - question.pair_alpha / 2))
+    critical = float(special.ndtri(1 - alpha_left * question.pair_alpha / 2))
     # Guenther's (1981) allowance for a variance that is itself estimated.
     allowance = 0.0 if question.sd is None else critical**2 / 4
     return math.ceil(_size(question, critical) + allowance)
@@ -152,6 +153,7 @@ def _size(question: Question, critical: float) -> float:
 def plan(question: Question, notes: Sequence[str] = ()) -> Plan:
     """The caller's notes go first."""
     users, sequential = fixed_size(question), sequential_size(question)
+    planned = fixed_size(question, LEFT_FOR_THE_END)
     split = bandit = None
     if question.sd is None and not question.correlation:
         split, bandit = _cost(question, users, "split"), _cost(question, users, "bandit")
@@ -161,8 +163,8 @@ def plan(question: Question, notes: Sequence[str] = ()) -> Plan:
         users_per_variant=users,
         users=users * question.variants,
         days=_days(question, users),
-        planned_users=users,
-        paste=f"analysis: {{planned_users: {users}{alpha}}}",
+        planned_users=planned,
+        paste=f"analysis: {{planned_users: {planned}{alpha}}}",
         sequential=Size(sequential, _days(question, sequential)),
         split=split,
         bandit=bandit,

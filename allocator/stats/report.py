@@ -13,16 +13,17 @@ from allocator.stats.guardrails import Guard, guards
 from allocator.stats.metric_report import effects, metric_results
 from allocator.stats.outliers import Outlier, outlier_in
 from allocator.stats.plain import around, number
-from allocator.stats.results import Method, MetricResult, Report, SampleRatio, Savings, Verdict
+from allocator.stats.results import MetricResult, Report, SampleRatio, Savings, Verdict
 from allocator.stats.revenue import revenue_model
 from allocator.stats.shadow import soundness
 from allocator.stats.srm import ALARM, srm_p_value
 from allocator.stats.standings import saved_by_bandit
-from allocator.stats.summary import summarise, withholding
 from allocator.stats.sums import Evidence, Metric, Sample
+from allocator.stats.troubles import stoppage_of
 from allocator.stats.values import notes_on
 from allocator.stats.verdict import decide
-from allocator.stats.wording import figure
+from allocator.stats.verdict_report import as_decided, verdict_of
+from allocator.stats.wording import duration, figure
 
 
 def report(
@@ -38,20 +39,23 @@ def report(
     srm = srm_p_value(evidence)
     alarm = srm < ALARM
     watched = {guard.metric.key: guard for guard in guards(evidence)}
-    if evidence.phase == "shadow":
-        sound, verdict = soundness(evidence, alarm)
-    else:
-        sound, verdict = None, _verdict(evidence, alarm, list(watched.values()))
-    metrics, notes, savings = [], _notes(evidence, verdict), None
+    metrics, contrasts, notes, savings = [], {}, list[str](), None
     for metric in evidence.metrics:
-        sample, guard = evidence.cells.sample(metric), watched.get(metric.key)
-        pairs = guard.effects if guard else against_control(sample)
+        sample = evidence.cells.sample(metric)
+        pairs = contrasts[metric.key] = against_control(sample)
         outlier = outlier_in(sample, evidence.amounts[metric.key]) if metric.key in evidence.amounts else None
         (result,) = metric_results(evidence, metric, sample, pairs)
-        metrics.append(_with_cap(_completed(result, evidence, metric, guard), outlier, evidence.alpha))
+        result = _completed(result, evidence, metric, watched.get(metric.key))
+        metrics.append(_with_cap(result, outlier, evidence.alpha))
         notes += _notes_on(evidence, metric, outlier)
         if evidence.bandit and metric is evidence.metrics[0] and not metric.kind.is_ratio:
             savings = _savings(evidence, sample, pairs)
+    if evidence.phase == "shadow":
+        sound, verdict = soundness(evidence, alarm)
+    else:
+        decision = decide(evidence, alarm, list(watched.values()))
+        sound, verdict = None, verdict_of(decision, list(watched.values()), contrasts, as_of)
+        metrics[0] = as_decided(metrics[0], decision)
     unchecked = evidence.weights is None and evidence.timing is None
     return Report(
         experiment=experiment,
@@ -66,42 +70,19 @@ def report(
         interrupted=evidence.interrupted,
         bandit=savings,
         sound=sound,
-        notes=[*notes_before, *notes, *notes_after],
+        notes=[*notes_before, *_notes(evidence, verdict), *notes, *notes_after],
         metrics=metrics,
     )
 
 
-def _verdict(evidence: Evidence, alarm: bool, watched: list[Guard]) -> Verdict:
-    harms = [
-        (evidence.variants[at + 1], guard.metric.key)
-        for guard in watched
-        for at in np.flatnonzero(guard.harmed)
-    ]
-    harmful = {variant for variant, _ in harms}
-    decision = decide(evidence, alarm, np.array([variant in harmful for variant in evidence.variants]))
-    method: Method = "sequential" if decision.sequential else "fixed_horizon"
-    # A guardrail that cannot be read may hide harm, so it too keeps a treatment from winning.
-    needed = evidence.metrics[:1] + tuple(guard.metric for guard in watched if any(decision.winners))
-    if withheld := next((metric for metric in needed if metric.withheld and not alarm), None):
-        return Verdict("invalid", winners=[], method=method, summary=withholding(evidence, withheld))
-    return Verdict(
-        status=decision.status,
-        winners=[evidence.variants[at] for at in decision.winners],
-        method=method,
-        summary=summarise(evidence, decision, harms),
-    )
-
-
 def _notes(evidence: Evidence, verdict: Verdict) -> list[str]:
-    notes = []
-    if verdict.method == "sequential" and verdict.winners:
+    notes, primary = [], evidence.metrics[0]
+    if verdict.users < evidence.cells.sample(primary).users.sum():
+        chosen = "planned users" if evidence.plan else "users"
+        closed = " whose windows have closed" * (verdict.status in ("winner", "no_difference"))
         notes.append(
-            "An effect read at an early stop tends to be inflated: quote its sequential interval too."
-        )
-    if evidence.horizon is not None and evidence.phase != "shadow":
-        planned = evidence.horizon.cells.users.sum()
-        notes.append(
-            f"The verdict rests on the planned sample of {planned:,.0f} users; the rows count everyone."
+            f"The verdict, and the effects on {primary.key}, rest on the {verdict.users:,} {chosen}{closed}; "
+            "the other figures count everyone."
         )
     if np.count_nonzero(evidence.cells.users.any(axis=1)) > 1:
         notes.append(
@@ -115,6 +96,10 @@ def _notes(evidence: Evidence, verdict: Verdict) -> list[str]:
 def _notes_on(evidence: Evidence, metric: Metric, outlier: Outlier | None) -> Iterator[str]:
     if metric.key in evidence.values:
         yield from notes_on(metric, evidence.values[metric.key])
+    if evidence.timing and not metric.withheld and (lacking := _never_counted(evidence, metric)):
+        yield f"No event has counted for {lacking}: `allocator events` shows which names and ids arrive."
+    if metric.coverage.is_stale:
+        yield f"After a silence of {duration(metric.coverage.silence)}, {stoppage_of(metric)}."
     if metric.unbalanced:
         yield (
             f"The variants already differed on {metric.key} before enrolment, so its variance is not "
@@ -132,6 +117,16 @@ def _notes_on(evidence: Evidence, metric: Metric, outlier: Outlier | None) -> It
             f"{young:,.0f} of {timing.users.sum():,.0f} users enrolled too recently for {metric.key} to have "
             "begun counting, so its means and effects are smaller than those of full windows."
         )
+
+
+def _never_counted(evidence: Evidence, metric: Metric) -> str | None:
+    """A misspelt event or property would pass for a rate of zero. It is said once any others arrive."""
+    counted = evidence.timing.delays if evidence.timing else {}
+    if not any(delays.any() for delays in counted.values()) or metric.after:
+        return None
+    if metric.kind.is_ratio and not evidence.cells.sample(metric).per.any():
+        return f"the denominator of {metric.key}"
+    return None if counted[metric.key].any() else metric.key
 
 
 def _savings(evidence: Evidence, sample: Sample, pairs: Contrast) -> Savings:

@@ -23,6 +23,14 @@ class Verdict:
     status: VerdictStatus
     winners: list[str]
     """The variants that no other beats. The control can be one."""
+    beaten: list[str]
+    """The variants that another beats. Until the verdict is final, that is on the data so far."""
+    unproven: list[str]
+    """The guardrails that are neither healthy nor harmed, for the winners or else for any treatment."""
+    users: int
+    """Those that it rests on. For a final verdict, their windows have closed."""
+    final_from: Time | None
+    """While it is `leading`: when the next windows close, before which it cannot become final."""
     method: Method
     summary: str
 
@@ -48,6 +56,9 @@ class Effect:
     sequential_interval: Interval | None
     """Valid however often it is looked at."""
     sequential_p_value: float | None
+    verdict_interval: Interval | None
+    """On the primary metric, the one that the verdict uses, allowing for its looks and the other variants."""
+    verdict_p_value: float | None
     variance_reduction: float
     """The share of the variance that was removed by what units did before enrolment."""
 
@@ -81,7 +92,8 @@ class VariantResult(VariantCounts):
 
     prob_best: float | None
     effect: Effect | None
-    """The number to quote. Null for the control, and while the metric is `withheld`."""
+    """The number to quote. Under a final verdict, the primary metric's is on the users that it rests on. Null
+    for the control, and while the metric is `withheld`."""
     capped_effect: Effect | None
     """With each unit's total cut at the metric's `capped_at`."""
     guardrail: GuardrailStatus | None

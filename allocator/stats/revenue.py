@@ -25,6 +25,8 @@ _DISTANCE = 1.25
 _TOLERATED_DISTANCE = 0.02
 _UNLIKELY = 0.001
 _LAST_DIGITS = 1e-9
+# Among fewer payers, there may be none of a kind that spends this many times the rest's mean.
+_ENOUGH_PAYERS, _UNSEEN_BUYER = 500, 100
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ def revenue_model(evidence: Evidence, metric: Metric) -> RevenueModel:
         rows[key] = Modelled(
             key,
             mean=number(middle),
-            interval=span(low, high),
+            interval=span(low, high + abs(middle) * _unseen(fitted[at].payers)),
             prob_beat_control=float(wins.mean()) if at else None,
         )
     several = np.count_nonzero(sample.users.any(axis=1)) > 1
@@ -94,6 +96,11 @@ def revenue_model(evidence: Evidence, metric: Metric) -> RevenueModel:
         "The model pools the epochs, so a trend can bias it; the effects allow for one." if several else None
     )
     return RevenueModel(best.name, ranking, usable=True, variants=list(rows.values()), note=note)
+
+
+def _unseen(payers: float) -> float:
+    """What buyers too rare to be among so few could add, as a share of the mean. No fit can show them."""
+    return max(_UNSEEN_BUYER * (1 / payers - 1 / _ENOUGH_PAYERS), 0.0)
 
 
 def _candidates(variants: list[_Variant]) -> list[_Fitted]:

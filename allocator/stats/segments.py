@@ -9,8 +9,9 @@ from allocator.stats.examine import examined
 from allocator.stats.heterogeneity import SegmentEffects, heterogeneity, standing_out
 from allocator.stats.metric_report import metric_results
 from allocator.stats.plain import number
-from allocator.stats.results import Report, Segment, SegmentedReport
-from allocator.stats.sums import Evidence, SegmentCells
+from allocator.stats.results import Fault, MetricResult, Report, Segment, SegmentedReport
+from allocator.stats.sums import Evidence, SegmentCells, Values
+from allocator.stats.values import fault_in
 
 
 def split_report(report: Report, evidence: Evidence, by: str, segments: SegmentCells) -> SegmentedReport:
@@ -20,11 +21,15 @@ def split_report(report: Report, evidence: Evidence, by: str, segments: SegmentC
     sequential = evidence.timing is not None and not evidence.timing.closed
     results, marks, tests = [], {}, {}
     for metric in evidence.metrics:
-        sample = segments.cells.sample(metric)
+        sample, events = segments.cells.sample(metric), segments.events.get(metric.key, ())
         pairs = against_control(sample)
-        results.append(metric_results(parts, metric, sample, pairs))
+        own = metric_results(parts, metric, sample, pairs)
+        faults = [fault_in(metric, values) for values in events] or [None] * len(own)
+        results.append(list(map(_with_values, own, events, faults)) if events else own)
+        is_withheld = np.array([fault is not None for fault in faults], dtype=bool)
         # A day whose windows are open has shown only part of its effect.
-        effects = SegmentEffects.of(pairs, sample.users.sum(axis=-2)).without(segments.ages < metric.window)
+        effects = SegmentEffects.of(pairs, sample.users.sum(axis=-2))
+        effects = effects.without(is_withheld | (segments.ages < metric.window))
         tests[metric.key] = number(heterogeneity(effects))
         marks[metric.key] = standing_out(effects, evidence.alpha / len(evidence.metrics), sequential)
 
@@ -46,3 +51,15 @@ def split_report(report: Report, evidence: Evidence, by: str, segments: SegmentC
         ],
         heterogeneity=tests,
     )
+
+
+def _with_values(result: MetricResult, values: Values, fault: Fault | None) -> MetricResult:
+    """A segment whose events have no values, or only another currency's, must not read as zero."""
+    result = replace(result, other_currency_events=values.other_currency)
+    if fault is None:
+        return result
+    blank = [
+        replace(row, total=None, mean=None, interval=None, prob_best=None, effect=None)
+        for row in result.variants
+    ]
+    return replace(result, withheld=result.withheld or fault, variants=blank)

@@ -8,7 +8,7 @@ from allocator.stats.health import MIN_USERS
 from allocator.stats.results import Soundness, Verdict, VerdictStatus
 from allocator.stats.summary import MISMATCH, withholding
 from allocator.stats.sums import Evidence
-from allocator.stats.verdict import within_margin
+from allocator.stats.verdict import margin_of
 from allocator.stats.wording import names
 
 
@@ -26,33 +26,43 @@ def soundness(evidence: Evidence, alarm: bool) -> tuple[Soundness, Verdict]:
     checks = Soundness(split, events)
 
     if alarm:
-        return checks, _verdict("invalid", MISMATCH)
+        return checks, _verdict(evidence, "invalid", MISMATCH)
     if withheld:
-        return checks, _verdict("invalid", withholding(evidence, withheld))
+        return checks, _verdict(evidence, "invalid", withholding(evidence, withheld))
     if uneven:
         summary = (
             f"Do not start yet: groups that were all served {evidence.variants[0]} differ on "
             f"{names(uneven)}, so look for a fault in the event pipeline."
         )
-        return checks, _verdict("invalid", summary)
+        return checks, _verdict(evidence, "invalid", summary)
     if not enough:
         summary = f"Keep collecting: checking the split and the events takes {MIN_USERS} users a variant."
-        return checks, _verdict("collecting", summary)
+        return checks, _verdict(evidence, "collecting", summary)
     if silent:
         summary = f"The split is sound, but no event has counted for {names(silent)}, so check the pipeline."
-        return checks, _verdict("collecting", summary)
+        return checks, _verdict(evidence, "collecting", summary)
 
     primary = evidence.metrics[0].key
     pairs = effects[primary]
     compared = ~np.isnan(pairs.estimate)
     radius = pairs.radius(evidence.alpha)
-    close = within_margin(evidence, samples[primary], pairs.estimate[compared], radius[compared])
+    reach = np.abs(pairs.estimate) + radius
+    close = compared.any() and np.all(reach[compared] <= margin_of(evidence, samples[primary]))
     summary = (
         f"The split and the event pipeline look sound after {users.sum():,.0f} users: the groups are in "
         "proportion, every metric has events and none differs, so the experiment can start."
     )
-    return checks, _verdict("no_difference" if close else "collecting", summary)
+    return checks, _verdict(evidence, "no_difference" if close else "collecting", summary)
 
 
-def _verdict(status: VerdictStatus, summary: str) -> Verdict:
-    return Verdict(status, winners=[], method="sequential", summary=summary)
+def _verdict(evidence: Evidence, status: VerdictStatus, summary: str) -> Verdict:
+    return Verdict(
+        status,
+        winners=[],
+        beaten=[],
+        unproven=[],
+        users=int(evidence.cells.users.sum()),
+        final_from=None,
+        method="sequential",
+        summary=summary,
+    )

@@ -10,7 +10,9 @@ from allocator.stats.sums import Evidence
 
 ALARM = 0.001
 
-_TILTS = np.array([sign * size for size in (0.01, 0.03, 0.1, 0.3, 1, 3) for sign in (-1, 1)])
+_TILTS = np.array(
+    [sign * size for size in (0.0007, 0.002, 0.006, 0.02, 0.06, 0.2, 0.6, 2) for sign in (-1, 1)]
+)
 
 
 def srm_p_value(evidence: Evidence) -> float:

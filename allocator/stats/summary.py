@@ -1,13 +1,15 @@
-"""The verdict as one sentence that says what to do."""
+"""The verdict as a sentence that says what to do."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from allocator.stats.sums import Evidence, Metric
+from allocator.stats.troubles import stoppage_of
 from allocator.stats.values import cause_of
-from allocator.stats.verdict import Decision
-from allocator.stats.wording import amount, figure, names
+from allocator.stats.verdict import Decision, Standing
+from allocator.stats.wording import amount, duration, figure, interval, names
 
 MISMATCH = (
     "Do not act on this report: users did not arrive in the proportions that were served, "
@@ -15,31 +17,46 @@ MISMATCH = (
 )
 
 
-def summarise(evidence: Evidence, decision: Decision, harms: Sequence[tuple[str, str]]) -> str:
-    """`harms` holds a variant and the guardrail that it harms."""
+class Concerns(NamedTuple):
+    """What the primary metric does not show. Pairs are a variant and a metric."""
+
+    harms: Sequence[tuple[str, str]]  # to guardrails
+    unproven: Sequence[str]  # guardrails
+    worse: Sequence[tuple[str, str]]  # other metrics, on which a winner is clearly behind the control
+    wait: float | None  # seconds until the next windows close
+
+
+def summarise(evidence: Evidence, decision: Decision, concerns: Concerns) -> str:
     if decision.status == "invalid":
         return MISMATCH
-    harm = ""
-    if harms:
-        variants, guardrails = (list(dict.fromkeys(keys)) for keys in zip(*harms, strict=True))
-        verb = "harms" if len(variants) == 1 else "harm"
-        harm = f"{names(variants)} {verb} the guardrail {names(guardrails)} and cannot win"
-    if decision.winners and not decision.beaten:
-        return f"{_action(evidence, decision.winners[0])}: {harm}."
-    if decision.winners:
-        sentence = _ahead(evidence, decision)
+    harm = _harm(concerns.harms)
+    if decision.status == "leading":
+        sentence = _lead(evidence, decision, concerns, harm)
+    elif decision.winners and not decision.beaten:
+        sentence = f"{_action(evidence, decision.winners[0])}: {harm}"
+    elif decision.winners:
+        sentence = _win(evidence, decision, concerns)
     elif decision.status == "no_difference":
-        sentence = (
-            f"Choose on other grounds: every variant is within {evidence.margin:g}% of "
-            f"{evidence.variants[0]} on {evidence.metrics[0].key}"
-        )
+        sentence = _alike(evidence, decision, concerns)
     else:
         sentence = _undecided(evidence, decision)
-    return f"{sentence}; {harm}." if harm else f"{sentence}."
+    return f"{sentence}; {harm}." if harm and harm not in sentence else f"{sentence}."
 
 
 def withholding(evidence: Evidence, metric: Metric) -> str:
     return f"Do not act on this report: {cause_of(metric, evidence.values[metric.key])}."
+
+
+def _harm(harms: Sequence[tuple[str, str]]) -> str:
+    if not harms:
+        return ""
+    variants, guardrails = (list(dict.fromkeys(keys)) for keys in zip(*harms, strict=True))
+    verb = "harms" if len(variants) == 1 else "harm"
+    return f"{names(variants)} {verb} the guardrail {names(guardrails)} and cannot win"
+
+
+def _keys(evidence: Evidence, variants: Sequence[int]) -> str:
+    return names([evidence.variants[at] for at in variants])
 
 
 def _action(evidence: Evidence, winner: int) -> str:
@@ -49,65 +66,134 @@ def _action(evidence: Evidence, winner: int) -> str:
     return f"{verbs[winner > 0]} {evidence.variants[winner]}"
 
 
-def _ahead(evidence: Evidence, decision: Decision) -> str:
-    metric = evidence.metrics[0].key
-    winners = [evidence.variants[at] for at in decision.winners]
-    beaten = [evidence.variants[at] for at in decision.beaten]
-    winner = decision.winners[0]
-    size = _size(evidence, decision, winner, 0 if 0 in decision.beaten else decision.beaten[0])
-    verb = "is" if len(beaten) == 1 else "are"
-    if decision.status == "leading":
-        lead = f"{winners[0]} is ahead on {metric}{size}"
-        lead = lead if len(winners) == 1 else f"{names(beaten)} {verb} behind on {metric}"
-        if evidence.timing and evidence.timing.closed:
-            return (
-                f"Treat this as a lead, not a win: {lead}, but the test ended before its windows did, "
-                "which favours whichever converts sooner"
-            )
-        return f"Wait before deciding: {lead}, but conversions may still be on their way"
-    if len(winners) > 1:
-        return (
-            f"Drop {names(beaten)}, which {verb} beaten on {metric}; "
-            f"the data do not separate {names(winners)}"
+def _doubts(evidence: Evidence, concerns: Concerns) -> str:
+    doubts = []
+    if concerns.unproven:
+        doubts.append(f"harm to the guardrail {names(concerns.unproven)} is not ruled out")
+    if concerns.worse:
+        variants, metrics = (list(dict.fromkeys(keys)) for keys in zip(*concerns.worse, strict=True))
+        verb = "is" if len(variants) == 1 else "are"
+        doubts.append(
+            f"{names(variants)} {verb} clearly worse than {evidence.variants[0]} on {names(metrics)}"
         )
-    caution = ", though an estimate read at an early stop tends to be inflated" if decision.sequential else ""
-    return f"{_action(evidence, winner)}: it wins on {metric}{size}{caution}"
+    return ", and ".join(doubts)
 
 
-def _size(evidence: Evidence, decision: Decision, winner: int, rival: int) -> str:
-    pairs, sample = decision.pairs, decision.sample
-    assert pairs is not None and sample is not None
-    estimate = float(pairs.estimate[(pairs.a == min(winner, rival)) & (pairs.b == max(winner, rival))][0])
+def _win(evidence: Evidence, decision: Decision, concerns: Concerns) -> str:
+    metric, winners = evidence.metrics[0].key, decision.winners
+    doubts = _doubts(evidence, concerns) if any(winners) else ""
+    if len(winners) > 1:
+        verb = "is" if len(decision.beaten) == 1 else "are"
+        sentence = (
+            f"Drop {_keys(evidence, decision.beaten)}, which {verb} beaten on {metric}; "
+            f"the data do not separate {_keys(evidence, winners)}"
+        )
+        return f"{sentence}, and {doubts}" if doubts else sentence
+    size = _size(decision.standing, winners[0], decision.beaten[0])
+    if doubts:
+        advice = (
+            "Weigh this before deciding" if concerns.worse or _has_ended(evidence) else "Wait before deciding"
+        )
+        return f"{advice}: {_keys(evidence, winners)} wins on {metric}{size}, but {doubts}"
+    caution = (
+        "" if decision.standing.is_last else ", though an estimate read at an early stop tends to be inflated"
+    )
+    return f"{_action(evidence, winners[0])}: it wins on {metric}{size}{caution}"
+
+
+def _has_ended(evidence: Evidence) -> bool:
+    return evidence.timing is None or evidence.timing.closed
+
+
+def _lead(evidence: Evidence, decision: Decision, concerns: Concerns, harm: str) -> str:
+    metric, winners, beaten = evidence.metrics[0].key, decision.winners, decision.beaten
+    if not beaten:
+        lead = f"{harm} so far"
+    elif len(winners) == 1:
+        size = _size(decision.standing, winners[0], beaten[0])
+        lead = f"{_keys(evidence, winners)} is ahead on {metric}{size}"
+    else:
+        lead = f"{_keys(evidence, beaten)} {'is' if len(beaten) == 1 else 'are'} behind on {metric}"
+    if any(winners) and (doubts := _doubts(evidence, concerns)):
+        lead = f"{lead}, though {doubts}"
+    if stale := next((one for one in evidence.metrics if one.coverage.is_stale), None):
+        return f"Wait before deciding: {lead}, but {stoppage_of(stale)}"
+    if _has_ended(evidence):
+        return (
+            f"Treat this as a lead, not a win: {lead}, but the test ended before its windows did, "
+            "which favours whichever acts sooner"
+        )
+    when = "" if concerns.wait is None else f", and the next close in {duration(concerns.wait)}"
+    return f"Wait before deciding: {lead}, but a final verdict rests on users whose windows have closed{when}"
+
+
+def _alike(evidence: Evidence, decision: Decision, concerns: Concerns) -> str:
+    standing, metric = decision.standing, evidence.metrics[0]
+    pairs = standing.pairs
+    left = (pairs.a == 0) & standing.left[pairs.b]
+    ends = (pairs.estimate - standing.radius)[left].min(), (pairs.estimate + standing.radius)[left].max()
+    found = (
+        f"variant is within {evidence.margin:g}% of {evidence.variants[0]} on {metric.key} "
+        f"({_interval(standing, *ends)})"
+    )
+    if doubts := _doubts(evidence, concerns):
+        found = f"{found}, but {doubts}"
+    if decision.beaten:
+        return f"Drop {_keys(evidence, decision.beaten)}, and choose on other grounds: every other {found}"
+    return f"Choose on other grounds: every {found}"
+
+
+def _interval(standing: Standing, low: float, high: float) -> str:
+    evidence = standing.evidence
+    ends = interval(low, high, evidence.metrics[0].type, standing.sample.means)
+    return f"{100 * (1 - evidence.alpha):g}% interval {ends}"
+
+
+def _size(standing: Standing, winner: int, rival: int) -> str:
+    """The interval is of the later variant less the earlier, as in the report's rows."""
+    pairs, sample, evidence = standing.pairs, standing.sample, standing.evidence
+    (at,) = np.flatnonzero((pairs.a == min(winner, rival)) & (pairs.b == max(winner, rival)))
+    estimate, radius = float(pairs.estimate[at]), float(standing.radius[at])
     if np.isnan(estimate):
         return ""
-    estimate *= 1 if winner > rival else -1
-    base = abs(sample.means[rival])
+    later, earlier = evidence.variants[pairs.b[at]], evidence.variants[pairs.a[at]]
+    base = abs(sample.means[pairs.a[at]])
     relative = f" ({figure(100 * abs(estimate) / base, 2)}%)" if base else ""
-    direction = "above" if estimate > 0 else "below"
-    size = amount(abs(estimate), evidence.metrics[0].type, sample.means)
-    return f", {size}{relative} {direction} {evidence.variants[rival]}"
+    size = f"{amount(abs(estimate), evidence.metrics[0].type, sample.means)}{relative}"
+    subject = "" if winner > rival else f"with {later} "
+    ends = f" ({_interval(standing, estimate - radius, estimate + radius)})" if np.isfinite(radius) else ""
+    return f", {subject}{size} {'above' if estimate > 0 else 'below'} {earlier}{ends}"
 
 
 def _undecided(evidence: Evidence, decision: Decision) -> str:
-    metric, users = evidence.metrics[0].key, evidence.cells.users.sum(axis=0)
-    live = evidence.timing is not None and not evidence.timing.closed
+    metric, standing, is_live = evidence.metrics[0].key, decision.standing, not _has_ended(evidence)
     if evidence.active.sum() < 2:
         return "There is nothing to compare: the experiment has one variant"
-    if not users.any():
-        return "There is nothing to compare: no user has enrolled" + (" yet" if live else "")
-    if evidence.timing is not None and evidence.planned_users and evidence.horizon is None:
-        # A bandit starves its losers, so its plan is met by the total.
-        count = evidence.active.sum()
-        planned, enrolled = evidence.planned_users, users[evidence.active].min()
-        opening = "Keep collecting: the test is made once, at" if live else "No verdict: the plan was for"
-        if evidence.bandit:
-            return f"{opening} {planned * count:,} users in all, and there are {users.sum():,.0f}"
-        return f"{opening} {planned:,} users a variant, and the smallest has {enrolled:,.0f}"
-    if live and (decision.sequential or not decision.settled):
-        return f"Keep collecting: no variant is clearly ahead on {metric} so far"
-    if decision.pairs is None:
-        return "There is nothing to compare: no two variants have users in the same epoch"
+    if not evidence.cells.users.any():
+        return "There is nothing to compare: no user has enrolled" + (" yet" if is_live else "")
+    if stale := next((one for one in evidence.metrics if one.coverage.is_stale), None):
+        return f"Wait before deciding: {stoppage_of(stale)}"
+    found = f"no variant is clearly ahead on {metric}"
+    if decision.beaten:
+        verb = "is" if len(decision.beaten) == 1 else "are"
+        found = (
+            f"{_keys(evidence, decision.beaten)} {verb} beaten on {metric}, and the data do not separate "
+            f"{_keys(evidence, np.flatnonzero(standing.left).tolist())}"
+        )
+    if evidence.plan and evidence.plan.share_met < 1:
+        opening = "Keep collecting" if is_live else "No verdict"
+        each = "a variant on average" if evidence.bandit else "a variant"
+        share = np.floor(100 * evidence.plan.share_met)
+        plan = f"the plan of {evidence.plan.users:,} users {each} is {share:.0f}% met"
+        return f"{opening}: {found} so far, and {plan}"
+    if is_live and not decision.is_final:
+        return f"Keep collecting: {found} so far"
+    if not standing.contested.any():
+        lacking = f"a denominator for {metric}" if standing.sample.is_ratio else "users"
+        return f"There is nothing to compare: no two variants have {lacking} in the same epoch"
+    if decision.beaten:
+        return f"The test is inconclusive: {found}"
     return (
-        f"The test is inconclusive: no variant is clearly ahead on {metric}, and a difference of "
-        f"{evidence.margin:g}% is not ruled out, so keep {evidence.variants[0]} or plan a larger test"
+        f"The test is inconclusive: {found}, and a difference of {evidence.margin:g}% is not ruled out, "
+        f"so keep {evidence.variants[0]} or plan a larger test"
     )

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from allocator.core.defaults import DEFAULT_MARGIN
 from allocator.core.metric_kinds import KINDS, MetricKind, MetricType
 from allocator.stats.arrays import ROUNDING, Bools, Floats, Ints, ratio
 from allocator.stats.moments import Moments, scatter_along, tangents
@@ -16,11 +17,23 @@ from allocator.stats.results import Fault, Phase
 DELAY_BUCKETS = 32
 
 
+Goal = Literal["higher", "lower"]
+
+
+class Coverage(NamedTuple):
+    """How far a metric's pipeline has got."""
+
+    lag: float = 0.0  # events of the last so many seconds have yet to come
+    silence: float = 0.0  # seconds since any came, if some should have
+    is_expected: bool = True  # the pipeline has been silent about as long before
+    is_stale: bool = False
+
+
 @dataclass(frozen=True)
 class Metric:
     key: str
     type: MetricType = "conversion"
-    goal: Literal["higher", "lower"] = "higher"
+    goal: Goal = "higher"
     guardrail: bool = False
     window: float = 0.0  # seconds
     after: float = 0.0
@@ -29,6 +42,7 @@ class Metric:
     # What `examined` finds in its data:
     withheld: Fault | None = None
     unbalanced: bool = False  # the variants differed before enrolment, so the covariate is not used
+    coverage: Coverage = field(default_factory=Coverage)
 
     @property
     def kind(self) -> MetricKind:
@@ -51,6 +65,7 @@ class Sums:
     moments: Moments | None = None
     repeats: Repeats | None = None
     repeats_as_one: Repeats | None = None  # of all the variants together
+    capped: "Sums | None" = None  # for a guardrail that has outliers
 
 
 @dataclass(frozen=True)
@@ -146,6 +161,10 @@ class Cells:
     def sample(self, metric: Metric) -> Sample:
         return self._sample(metric, self.metrics[metric.key])
 
+    def capped(self, metric: Metric) -> Sample | None:
+        sums = self.metrics[metric.key].capped
+        return self._sample(metric, sums) if sums else None
+
     def as_one(self, metric: Metric) -> Sample:
         """All the epochs and variants together, with no covariate."""
         sums = self.metrics[metric.key]
@@ -169,11 +188,12 @@ class Cells:
 
 
 class Values(NamedTuple):
-    """The events of a metric that adds up their values."""
+    """What is remarkable in the values of a metric's events."""
 
     with_value: Floats  # [variant], units that have had one with a value other than 0
     without_value: Floats  # [variant], events
     other_currency: int
+    negative: int  # events
     currencies: Sequence[str]
 
 
@@ -195,26 +215,56 @@ class SegmentCells(NamedTuple):
     cells: Cells
     holdout: Cells | None
     random: Cells | None
+    events: Mapping[str, Sequence[Values]]  # by metric and segment
     ages: Floats  # for a day of a live experiment, the seconds since it ended; otherwise infinite
+
+
+@dataclass(frozen=True)
+class Cohorts:
+    """The users of the primary metric and the guardrails, by when they enrolled.
+
+    Where other cells have epochs, these have each epoch's cohorts in turn.
+    """
+
+    cells: Cells
+    ages: Floats  # seconds since the last of a cohort enrolled
+    epochs: Ints
+    is_planned: Bools  # it enrolled before any plan was met
+
+    def of(self, sample: Sample, chosen: Bools) -> Sample:
+        """The chosen cohorts of a sample of these cells, by epoch."""
+        if not chosen.any():
+            return sample.map(lambda cells: np.zeros((*cells.shape[:-2], 1, cells.shape[-1])))
+        starts = np.flatnonzero(np.diff(self.epochs[chosen], prepend=-1))
+        return sample.map(lambda cells: np.add.reduceat(cells.compress(chosen, axis=-2), starts, axis=-2))
+
+    def closed(self, metric: Metric) -> Bools:
+        """Those whose windows have closed, and whose events have all come."""
+        return self.ages - metric.coverage.lag >= metric.window
+
+
+class Deliveries(NamedTuple):
+    """When the units' first events came, in seconds ago."""
+
+    arrived: Floats  # oldest first; each is the end of a span in which some did
+    last_happened: float
 
 
 @dataclass(frozen=True)
 class Timing:
     """How long ago users enrolled, and how long they took to convert."""
 
-    ages: Floats  # [cohort], seconds, oldest first
+    ages: Floats  # [cohort], seconds
     users: Floats  # [cohort, variant]
     delays: Mapping[str, Floats]  # by metric: [variant, delay bucket], each user's first counted event
     age: float  # seconds since the phase opened
     closed: bool = False  # the phase has ended, and ages are as they were then
+    deliveries: Mapping[str, Deliveries] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Horizon:
-    """The planned sample of a live fixed-horizon test: the users enrolled until the plan was met."""
-
-    cells: Cells
-    age: float  # seconds since the last of them enrolled
+class Plan(NamedTuple):
+    users: int  # a variant
+    share_met: float  # at most 1
 
 
 @dataclass(frozen=True)
@@ -228,9 +278,11 @@ class Evidence:
     withdrawn: tuple[tuple[int, int], ...] = ()  # each an epoch, and a variant that was removed during it
     timing: Timing | None = None  # None for a finished file
     alpha: float = 0.05
-    margin: float = 10.0  # percent of the control's mean
-    planned_users: int | None = None
-    horizon: Horizon | None = None  # None until `planned_users` is met
+    margin: float = DEFAULT_MARGIN  # percent of the control's mean
+    cohorts: Cohorts | None = None  # None for a finished file
+    plan: Plan | None = None
+    stage_age: float | None = None  # seconds since a ramp's present stage began
+    paused_for: frozenset[tuple[str, str]] = frozenset()  # each a guardrail, and a variant that harmed it
     phase: Phase = "live"
     bandit: bool = False
     removed: frozenset[str] = frozenset()  # keep their rows, but cannot win or harm

@@ -27,17 +27,14 @@ def cause_of(metric: Metric, values: Values) -> str:
     if metric.withheld == "missing_values":
         return (
             f"events of {metric.key} carry no value ({values.without_value.sum():,.0f}), so send each amount "
-            "in the field value or, to count the events themselves, add a metric with type: count"
+            "in the field value; to count the events themselves, a metric needs type: count"
         )
     if metric.currency:
         return (
-            f"no event of {metric.key} is in its currency, {metric.currency}, so convert them or add a "
-            f"metric with another currency (they name {names(values.currencies)})"
+            f"no event of {metric.key} is in its currency, {metric.currency}, so convert them before they "
+            f"are sent (they name {names(values.currencies)})"
         )
-    return (
-        f"the events of {metric.key} mix {names(values.currencies)}, so add a metric with one currency, "
-        "or convert them before they are sent"
-    )
+    return f"the events of {metric.key} mix {names(values.currencies)}, so give the metric a currency"
 
 
 def notes_on(metric: Metric, values: Values) -> Iterator[str]:
@@ -46,6 +43,11 @@ def notes_on(metric: Metric, values: Values) -> Iterator[str]:
         return
     if lacking := values.without_value.sum():
         yield f"Events of {metric.key} that have no value ({lacking:,.0f}) add nothing to it."
+    if values.negative:
+        yield (
+            f"Events of {metric.key} with a negative value ({values.negative:,}) count like any other. "
+            "If they are refunds, leave them out with where: {value: {gte: 0}}."
+        )
     if values.other_currency:
         others = [code for code in values.currencies if code != metric.currency] or ["another currency"]
         yield (

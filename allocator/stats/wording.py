@@ -27,6 +27,22 @@ def amount(difference: float, type: MetricType, means: Iterable[float]) -> str:
     return figure(difference) if KINDS[type].is_ratio else f"{figure(difference)} a user"
 
 
+def interval(low: float, high: float, type: MetricType, means: Iterable[float]) -> str:
+    """Of a difference, with the digits that the report's tables show."""
+    scale, digits, unit = (100, 3, " points") if is_rate(type, means) else (1, 4, "")
+    return (
+        " to ".join("+" * (end > 0) + figure(scale * end, digits) for end in (float(low), float(high))) + unit
+    )
+
+
+def duration(seconds: float) -> str:
+    """Rounded up."""
+    for unit, length in (("day", 86_400), ("hour", 3_600), ("minute", 60)):
+        if seconds >= 2 * length:
+            return f"{math.ceil(seconds / length - 0.05):,} {unit}s"
+    return "1 second" if seconds <= 1 else f"{math.ceil(seconds)} seconds"
+
+
 def names(keys: Sequence[str]) -> str:
     if len(keys) > _MOST_NAMES:
         keys = [*keys[: _MOST_NAMES - 1], f"{len(keys) - _MOST_NAMES + 1} others"]

@@ -5,12 +5,14 @@ from collections import defaultdict
 import numpy as np
 
 
-def by_cell(counts, merged=()):
+def by_cell(counts, merged=(), finely=True):
+    """Unless `finely`, cohorts and sizes are added together."""
     found = defaultdict(lambda: np.zeros(3))
     for dimension, segments in {"": {"": counts.rows}, **counts.segments}.items():
         for value, rows in segments.items():
-            for axis, metric, group, slot, key, *amounts in rows.tolist():
-                found[dimension, value, axis, metric, group, slot, 0 if axis in merged else key] += amounts
+            for axis, metric, group, slot, key, cohort, size, *amounts in rows.tolist():
+                place = axis, metric, group, slot, 0 if axis in merged else key
+                found[dimension, value, *place, *[cohort, size] * finely] += amounts
     return found
 
 

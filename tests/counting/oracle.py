@@ -95,6 +95,12 @@ class Totals(NamedTuple):
     per_before: float = 0
 
 
+def capped(total, per, cap):
+    if abs(total) <= cap:
+        return total, per
+    return math.copysign(cap, total), max(per * cap / abs(total), min(per, 1))
+
+
 def totals(experiment, answers, events):
     """By enrolling answer and metric's position."""
     found = defaultdict(Totals)
@@ -102,12 +108,13 @@ def totals(experiment, answers, events):
         metric = experiment.definition.metrics[position]
         amounts = [amount(metric, event, is_per) for event in some]
         total = math.fsum(amounts)
-        if not is_per:
-            cap = 1 if metric.type == "conversion" else metric.cap or math.inf
-            is_dust = abs(total) < 1e-12 * max(map(abs, amounts)) and not is_before
-            total = 0 if is_dust else max(min(total, cap), -cap)
+        is_dust = abs(total) < 1e-12 * max(map(abs, amounts)) and not (is_before or is_per)
         name = Totals._fields[2 * is_before + is_per]
-        found[answer, position] = found[answer, position]._replace(**{name: total})
+        found[answer, position] = found[answer, position]._replace(**{name: 0 if is_dust else total})
+    for (answer, position), unit in found.items():
+        metric = experiment.definition.metrics[position]
+        cap = 1 if metric.type == "conversion" else metric.cap or math.inf
+        found[answer, position] = Totals(*capped(*unit[:2], cap), *capped(*unit[2:], cap))
     return found
 
 
@@ -119,7 +126,7 @@ def segments_of(answer):
 def sums(experiment, answers, events):
     """By dimension, value, axis, metric, group, slot and key: units, total and squares.
 
-    Sizes and cohorts have the key 0.
+    Amounts have the key 0.
     """
     found = defaultdict(lambda: [0, 0, 0])
 
@@ -132,8 +139,6 @@ def sums(experiment, answers, events):
     enrolled, by_unit = list(enrolments(experiment, answers).values()), totals(experiment, answers, events)
     for answer in enrolled:
         add(segments_of(answer), Axis.USERS, EVERY_METRIC, *answer.cell, 1)
-        if answer.cell.group < 2:
-            add(everyone, Axis.COHORTS, EVERY_METRIC, 0, answer.cell.slot, 0, 1)
     for (answer, position), unit in by_unit.items():
         variables = dict(zip((Axis.TOTALS, Axis.PER, Axis.BEFORE, Axis.PER_BEFORE), unit, strict=True))
         for axis, one in variables.items():
@@ -153,20 +158,17 @@ def sums(experiment, answers, events):
         if times and answer.cell.group < 2:
             bucket = max((min(times) - answer.time) // 1000, 0).bit_length()
             add(everyone, Axis.DELAYS, position, 0, slot, bucket, 1)
+            for key in (0, 1) if position == 0 or metric.guardrail else ():
+                add(everyone, Axis.FIRST_EVENTS, position, 0, 0, key, 1)
+        if metric.type in ("count", "ratio", "mean") and answer.cell.group < 2:
+            add(everyone, Axis.NEGATIVE, position, 0, 0, 0, sum((event.value or 0) < 0 for event in some))
         for event in some if metric.kind.reads_values and answer.cell.group < 2 else ():
             if event.value is None:
-                add(everyone, Axis.UNVALUED, position, 0, slot, 0, 1)
+                add(segments_of(answer), Axis.UNVALUED, position, 0, slot, 0, 1, 1)
             elif event.currency:
                 add(everyone, Axis.CURRENCIES, position, 0, 0, int.from_bytes(event.currency.encode()), 1)
-                add(
-                    everyone,
-                    Axis.UNVALUED,
-                    position,
-                    0,
-                    slot,
-                    1,
-                    metric.currency not in (None, event.currency),
-                )
+                is_other = metric.currency not in (None, event.currency)
+                add(segments_of(answer), Axis.UNVALUED, position, 0, slot, 0, is_other)
     if experiment.definition.users_repeat:
         for position, metric in enumerate(metrics):
             _add_by_user(add, position, metric.kind.is_ratio, enrolled, by_unit)

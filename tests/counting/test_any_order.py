@@ -18,7 +18,7 @@ def test_of_differing_events_with_one_id_the_first_that_can_count_does(new_engin
         load(engine, catalog, part)
         published |= engine.sums(engine.count(NOW))
     for experiment in catalog.values():
-        found = by_cell(published[experiment.generation, 1], merged=(*SIZES, Axis.COHORTS))
+        found = by_cell(published[experiment.generation, 1], SIZES, finely=False)
         assert_equal(found, oracle.sums(experiment, answers, events))
 
 
@@ -48,7 +48,7 @@ def test_the_sums_equal_the_oracles_in_any_order_with_repeats_and_lateness(new_e
         phase = (experiment.generation, 1)
         expected = oracle.sums(experiment, answers, events)
         assert any(axis == Axis.TOTALS for _, _, axis, *_ in expected)
-        assert_equal(by_cell(published[phase], merged=(*SIZES, Axis.COHORTS)), expected)
+        assert_equal(by_cell(published[phase], SIZES, finely=False), expected)
         assert_equal(by_cell(published[phase], SIZES), by_cell(afresh[phase], SIZES))
 
     piecewise.give_up_on_events(NOW + 10_000)

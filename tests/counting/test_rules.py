@@ -177,7 +177,7 @@ def test_cohorts_are_few_and_dated_to_an_eighth_of_their_age(new_engine):
     ages = np.unique(np.geomspace(5_000, NOW - START, 3_000).astype(int))
     engine = new_engine(catalog)
     load(engine, catalog, [Answer("x", f"u{age}", NOW - age, CELL) for age in ages.tolist()])
-    times, users = engine.sums(engine.count(NOW))[catalog["x"].generation, 1].cohorts(2)
-    assert len(times) < 200
-    dated = np.repeat(NOW - times, users[:, 1].astype(int))[::-1]
+    rows = np.sort(engine.sums(engine.count(NOW))[catalog["x"].generation, 1].on(Axis.USERS), order="cohort")
+    assert len(rows) < 200
+    dated = np.repeat(NOW - rows["cohort"], rows["units"].astype(int))[::-1]
     assert np.all((dated <= ages) & (dated >= ages * 7 / 8))

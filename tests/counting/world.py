@@ -22,13 +22,22 @@ from allocator.store.redis.stream import Batch
 START = 1_800_000_000_000
 SPAN = 60_000
 NOW = START + 100 * SPAN
+GUARD = {"guardrail": True}
 METRICS = [
     {"key": "bought", "event": "buy", "window": "20s"},
-    {"key": "spent", "event": "buy", "type": "value", "window": "30s"},
+    {"key": "spent", "event": "buy", "type": "value", "window": "30s"} | GUARD,
     {"key": "seen", "event": "see", "window": "7d"},
     {"key": "views", "event": "see", "type": "count", "after": "5s", "window": "40s", "cap": 2},
     {"key": "rate", "event": "buy", "type": "ratio", "per": "see", "where": {"os": {"not": ["web"]}}},
-    {"key": "order", "event": "buy", "type": "mean", "currency": "USD", "where": {"value": {"lt": 1e6}}},
+    {
+        "key": "order",
+        "event": "buy",
+        "type": "mean",
+        "currency": "USD",
+        "cap": 12,
+        "where": {"value": {"lt": 1e6}},
+    }
+    | GUARD,
 ]
 
 

@@ -27,9 +27,11 @@ RUNNING = lifecycle.start(editing.create("x", DEFINITION, 0, "00", "00").experim
 def reported(experiment, *epochs, metrics=1):
     """Each epoch is its users by slot, a tenth of whom convert."""
     cells = [(slot, number, users) for number, row in enumerate(epochs, 1) for slot, users in enumerate(row)]
-    rows = [(Axis.USERS, EVERY_METRIC, 0, slot, number, users, 0, 0) for slot, number, users in cells]
+    rows = [(Axis.USERS, EVERY_METRIC, 0, slot, number, 0, 0, users, 0, 0) for slot, number, users in cells]
     for metric in range(metrics):
-        rows += [(Axis.TOTALS, metric, 0, slot, number, *[users // 10] * 3) for slot, number, users in cells]
+        rows += [
+            (Axis.TOTALS, metric, 0, slot, number, 0, 0, *[users // 10] * 3) for slot, number, users in cells
+        ]
     counts, weights = Counts(metrics, np.array(rows, ROW)), present_weights(experiment, "live")
     return report(evidence_of(experiment, "live", layout_of(experiment, "live", counts, 0), weights, 1_000))
 

@@ -1,9 +1,11 @@
 """Evidence from a few numbers."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from allocator.stats.delays import EDGES
-from allocator.stats.sums import DELAY_BUCKETS, Cells, Evidence, Metric, Sample, Sums, Timing
+from allocator.stats.sums import DELAY_BUCKETS, Cells, Cohorts, Evidence, Metric, Sample, Sums, Timing
 
 HOUR = 3600.0
 PURCHASE = Metric("purchase", window=HOUR)
@@ -45,7 +47,22 @@ def live(users, purchases, crashes=None, *, age=2 * HOUR, closed=False, **change
     delays = {key: delayed(metric.total.sum(axis=0), 0) for key, metric in sums.metrics.items()}
     timing = Timing(np.array([age]), sums.users.sum(axis=0, keepdims=True), delays, age, closed)
     weights = np.full(sums.users.shape, 1 / sums.users.shape[1])
-    return finished(users, purchases, crashes, **{"timing": timing, "weights": weights, **changes})
+    epochs = np.arange(len(sums.users))
+    cohorts = Cohorts(sums, np.full(len(epochs), age), epochs, np.ones(len(epochs), dtype=bool))
+    defaults = {"timing": timing, "weights": weights, "cohorts": cohorts}
+    return finished(users, purchases, crashes, **defaults | changes)
+
+
+def in_cohorts(ages, users, purchases, crashes=None, *, planned=None, **changes):
+    """One epoch. Each of `users` and the events is [cohort, variant], and the first `planned` are in a plan."""
+    by_cohort = finished(users, purchases, crashes).cells
+    ages, count = np.array(ages, dtype=float), len(ages)
+    whole = (one if one is None else np.sum(one, axis=0) for one in (users, purchases, crashes))
+    evidence = live(*whole, age=ages.max(), **changes)
+    cohorts = Cohorts(by_cohort, ages, np.zeros(count, int), np.arange(count) < (planned or count))
+    return replace(
+        evidence, cohorts=cohorts, timing=replace(evidence.timing, ages=ages, users=by_cohort.users)
+    )
 
 
 def spending(*variants, **changes):

@@ -4,7 +4,7 @@ import pytest
 from allocator.stats.plan import Question, plan, sequential_size
 from allocator.stats.report import report
 from allocator.stats.simulate import Scenario, judge, play, simulate
-from loadtest import gates, metric_gates
+from loadtest import gates, guardrail_gates, metric_gates
 from tests.stats.builders import finished, live
 
 
@@ -54,7 +54,7 @@ def test_the_always_valid_size_has_at_least_that_power():
         (gates.bandit, 2000),
         (gates.late, 1000),
         (gates.revenue, 2000),
-        (gates.guardrails, 1000),
+        (guardrail_gates.guardrails, 1000),
         (metric_gates.caps, 200),
     ],
     ids=lambda value: getattr(value, "__name__", None),

@@ -10,6 +10,7 @@ from typer.core import TyperCommand
 from allocator.cli.offline.commands import Alpha, AsJson, _show
 from allocator.cli.offline.options import Decimal, Encoding, Missing, Sheet, Totals, column
 from allocator.cli.offline.startup import lean
+from allocator.core.defaults import DEFAULT_MARGIN
 from allocator.core.errors import Invalid
 
 app = typer.Typer()
@@ -50,7 +51,10 @@ def analyze(
         str | None, Option(metavar="50,50", help="The intended split, control first, or as a=90,b=10.")
     ] = None,
     alpha: Alpha = 0.05,
-    margin: Annotated[float, Option(help="The percent within which variants count as alike.")] = 10,
+    margin: Annotated[
+        float, Option(help="The percent within which variants count as alike.")
+    ] = DEFAULT_MARGIN,
+    tolerance: Annotated[float, Option(help="The percent of harm that guardrails accept.")] = 0,
     metric: Annotated[list[str] | None, _of_metrics("COL", "A 0/1 or value column.")] = None,
     count: Annotated[
         list[str] | None, _of_metrics("COL", "A column of events, which add up by user.")
@@ -109,6 +113,7 @@ def analyze(
         independent_rows=independent_rows,
         alpha=alpha,
         margin=margin,
+        tolerance=tolerance,
     )
     _show(analyze(Source(files, encoding, decimal, missing, sheet, totals), request), as_json, print_report)
 

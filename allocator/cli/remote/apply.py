@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from allocator.cli.remote.connection import Connection, experiment_path
 from allocator.cli.remote.definition_file import read_definition
 from allocator.core.definition import READ_ONLY, Definition
-from allocator.core.editing import changed_fields, same_json
+from allocator.core.editing import changed_fields, same_json, with_margin_kept
 from allocator.core.errors import Conflict, Invalid, Refusal
 from allocator.core.fields import experiment_key, parse
 from allocator.core.unknown_fields import with_unknown_fields
@@ -47,6 +47,7 @@ def apply(node: Connection, wanted: Wanted, options: Options) -> Json:
     if current:
         # A newer node would take a field that is left out to mean its default.
         definition = with_unknown_fields(definition, _stored(current))
+        definition = with_margin_kept(definition, _stored(current), "live" in current["allocation"]["phases"])
     if current and current["allocation"]["stepped_down"] and definition.ramp.hold and not options.resume_hold:
         by_hand = definition.ramp.model_copy(update={"hold": None})
         definition = definition.model_copy(update={"ramp": by_hand})

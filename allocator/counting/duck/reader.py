@@ -43,6 +43,7 @@ class DuckReader:
         connection = self._connection
         connection.execute("CREATE TEMP TABLE afresh AS SELECT phase_key(?, ?) AS phase", self._phase)
         run(connection, upto=number(connection.execute("SELECT counted FROM progress")))
+        run(connection, now=0)  # cohorts are not exported
         gather(connection, "phases", with_ids=True)
         self.since = number(connection.execute(KEPT_FROM))
         run(connection, since=self.since)

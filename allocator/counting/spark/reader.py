@@ -32,7 +32,7 @@ class SparkReader:
     def _each_range(self, session: Session, rows_at_once: int, phase: PhaseId) -> Iterator[None]:
         work, (generation, phase_id) = self._work, phase
         work.put("incoming", upload(session, pa.table({"generation": [generation], "phase_id": [phase_id]})))
-        work.run("spark/choose_phase", "rules/filters", "rules/gather")
+        work.run("spark/choose_phase", "rules/filters", "rules/gather", now=0)
         self.since = work.query(KEPT_FROM)["kept_from"][0].as_py() or 0
         for lowest, highest in unit_ranges(work.rows["chosen_answers"], rows_at_once):
             work.run("spark/facts", lowest=lowest, highest=highest, since=self.since)

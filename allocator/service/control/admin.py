@@ -15,6 +15,7 @@ from allocator.core.fields import KEY, experiment_key
 from allocator.core.stored import check_can_save, check_understood
 from allocator.service import clock
 from allocator.service.node import Node
+from allocator.service.results.progress import users_towards_plan
 from allocator.service.snapshot import POLL_SECONDS, unknown_experiment
 from allocator.store.redis import keys
 from allocator.store.redis.catalog import Stored
@@ -58,6 +59,8 @@ class Admin:
                 await self._obeyed(revision)
                 return created.experiment, True
 
+        definition = await self._as_edit(await self.get(key), definition)
+
         def edit(experiment: Experiment, now: int) -> Change | None:
             check_understood(experiment)
             if if_match:
@@ -73,9 +76,11 @@ class Admin:
     async def check(self, key: str, definition: Definition) -> None:
         """Refuse as `put` would, but change nothing."""
         found = await self._node.catalog.read([experiment_key(key)])
-        change = (
-            editing.edit(found[0].experiment, clock.now(), definition) if found else _created(key, definition)
-        )
+        if found:
+            experiment = found[0].experiment
+            change = editing.edit(experiment, clock.now(), await self._as_edit(experiment, definition))
+        else:
+            change = _created(key, definition)
         if change:
             editing.check_layer_is_free(change.experiment, await self.all())
 
@@ -150,6 +155,19 @@ class Admin:
 
     async def save_automatic(self, stored: Stored, change: Change) -> int:
         return await self.save(stored, _versioned(stored.experiment, change), Author("updater"))
+
+    async def _as_edit(self, experiment: Experiment, definition: Definition) -> Definition:
+        """What is judged by the users so far, which a pure edit cannot see, is refused here."""
+        check_understood(experiment)
+        plans = {
+            "the present plan": experiment.definition.analysis.planned_users,
+            "the new plan": definition.analysis.planned_users,
+        }
+        if experiment.started and len(set(plans.values())) > 1:
+            users = await users_towards_plan(self._node, experiment)
+            for name, planned in plans.items():
+                editing.check_plan_is_early(name, users / planned if planned else 0.0)
+        return editing.with_margin_kept(definition, experiment.definition, experiment.started)
 
     async def _read(self, key: str) -> Stored:
         await self._node.snapshot.refresh()  # which first puts back what Redis has lost

@@ -15,7 +15,9 @@ from allocator.service.node import Node
 from allocator.stats.plain import Time
 from allocator.store.redis.notes import Notes, read_notes
 
-Alarm = Literal["sample_ratio", "guardrail", "updater_failing", "mixed_currencies", "missing_values"]
+Alarm = Literal[
+    "sample_ratio", "guardrail", "updater_failing", "stale_metric", "mixed_currencies", "missing_values"
+]
 ALARMS: tuple[Alarm, ...] = get_args(Alarm)
 
 
@@ -108,13 +110,11 @@ def raised_alarms(notes: Notes) -> list[Alarm]:
 
 
 def noted_problems(notes: Mapping[str, Notes]) -> list[str]:
-    """A sentence for each experiment whose update is failing, and for each metric that is withheld."""
+    """A sentence for each experiment whose update is failing, and each withheld or stale metric."""
     failing = [
         f"The updater is failing on {key}: {some.failure}." for key, some in notes.items() if some.failure
     ]
-    return failing + [
-        f"{key} withholds a metric: {cause}." for key, some in notes.items() for cause in some.withheld
-    ]
+    return failing + [f"In {key}, {cause}." for key, some in notes.items() for cause in some.troubles]
 
 
 def document(experiment: Experiment, notes: Notes) -> ExperimentDocument:

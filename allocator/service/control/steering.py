@@ -12,7 +12,8 @@ from allocator.stats.examine import examined
 from allocator.stats.health import Health
 from allocator.stats.sums import Evidence
 
-# A person who resumes after an automatic pause has seen its evidence. It takes this much more to pause again.
+# A person who resumes after an automatic pause has seen its evidence. It takes this much more to pause again,
+# or harm among the users who have enrolled since.
 _MORE_HARM = 1.5
 _WEIGHT_CHANGE = 1e-3
 _COUNT_SO_FAR = re.compile(r" \([^()]*\)$")
@@ -26,6 +27,7 @@ def guard(experiment: Experiment, health: Health, now: int) -> Change | None:
         harm
         for key, harm in seen.items()
         if harm.events >= _MORE_HARM * experiment.paused_for_harm.get(key, 0)
+        or harm.age < (now - experiment.stage_since) / 1000
     ]
     paused = lifecycle.pause(experiment, now) if news else None
     if paused is None:
@@ -70,7 +72,7 @@ def settle_weights(experiment: Experiment, is_backfilled: bool, now: int) -> Cha
 
 
 def close_plan(experiment: Experiment, evidence: Evidence, now: int) -> Change | None:
-    if experiment.plan_met_at or evidence.horizon is None:
+    if experiment.plan_met_at or evidence.plan is None or evidence.plan.share_met < 1:
         return None
     detail = "planned_users is met: the verdict rests on the users enrolled until now."
     return Change(experiment.but(plan_met_at=now), "plan_met", detail)
@@ -87,7 +89,9 @@ def update_bandit(experiment: Experiment, evidence: Evidence, now: int) -> Chang
 
     drawn = epoch.drawn
     # Before the first reward there is nothing to learn, and a new epoch would only cause delay.
-    has_rewards = not reward.withheld and evidence.cells.metrics[reward.key].nonzero.any()
+    has_rewards = (
+        not (reward.withheld or reward.coverage.is_stale) and evidence.cells.metrics[reward.key].nonzero.any()
+    )
     ripe = evidence.cells.users[-1].sum() >= MIN_EPOCH_USERS and has_rewards
     if ripe and experiment.state == "running" and not experiment.weights_pending:
         weights = np.zeros(len(experiment.slots))

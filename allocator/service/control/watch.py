@@ -30,6 +30,7 @@ from allocator.store.redis.sums import Progress
 _REST_PER_COST, _LONGEST_REST_MS = 50, 4_000
 # Past either, a look would keep the other experiments waiting.
 _COSTLY_CELLS, _COSTLY_SECONDS = 50_000, 0.1
+_SILENCE_MS = 2_000
 _log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
@@ -151,9 +152,11 @@ class Watch:
         change = steering.close_plan(experiment, evidence, now) or steering.step_ramp(experiment, found, now)
         if change:
             return await self._save(stored, change)
+        # A silence grows without changing the sums.
+        wake_times = [now + _SILENCE_MS] if found.is_silent else []
         if not evidence.bandit:
             hold_ends_at = experiment.hold_ends_at or now
-            self._wake_at = hold_ends_at if hold_ends_at > now else 0
+            self._wake_at = min(wake_times + [hold_ends_at] * (hold_ends_at > now), default=0)
             return True
         every = 1000 * seconds(experiment.definition.bandit.update_every)
         if now >= self._bandit_at + every:
@@ -161,7 +164,7 @@ class Watch:
             if change and not await self._save(stored, change):
                 return False
             self._bandit_at = now
-        self._wake_at = self._bandit_at + every
+        self._wake_at = min([self._bandit_at + every, *wake_times])
         return True
 
     async def _compute(self, work: Callable[[], Result]) -> Result:
@@ -183,9 +186,9 @@ class Watch:
 
     def _note(self, experiment: Experiment, found: Health) -> None:
         alarms = ["sample_ratio"] * found.srm_alarm + ["guardrail"] * bool(found.harmed)
-        alarms += [one.fault for one in found.withheld]
-        causes = [one.cause for one in found.withheld]
-        self._notes = Notes(steering.waiting_for(experiment, found), alarms, looked_at=True, withheld=causes)
+        alarms += [one.alarm for one in found.troubles]
+        causes = [one.cause for one in found.troubles]
+        self._notes = Notes(steering.waiting_for(experiment, found), alarms, looked_at=True, troubles=causes)
 
     async def _write_notes(self) -> None:
         failure = self._looking.told or self._settling.told

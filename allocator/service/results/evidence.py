@@ -10,7 +10,7 @@ from allocator.core.experiment import CONTROL, Experiment, PhaseName
 from allocator.stats.arrays import Floats
 from allocator.stats.counts import Axis, Counts, grid
 from allocator.stats.layout import Layout
-from allocator.stats.sums import DELAY_BUCKETS, Evidence, Horizon, Metric, SegmentCells, Timing
+from allocator.stats.sums import DELAY_BUCKETS, Evidence, Metric, Plan, SegmentCells, Timing
 
 
 def compared_slots(experiment: Experiment, phase: PhaseName) -> list[int]:
@@ -71,11 +71,13 @@ def evidence_of(
         metric.key: grid(counts.on(Axis.DELAYS, at), "units", DELAY_BUCKETS, len(experiment.slots)).T[slots]
         for at, metric in enumerate(layout.metrics)
     }
-    compared = layout.compared()
-    horizon = None
-    if live and (experiment.plan_met_at or plan_met(experiment, compared.users, weights)):
-        horizon = Horizon(layout.cells([Group.COMPARED]), (now - (experiment.plan_met_at or now)) / 1000)
-    times, cohorts = counts.cohorts(len(experiment.slots))
+    compared, planned = layout.compared(), definition.analysis.planned_users if live else None
+    plan = None
+    if planned:
+        share_met = users_a_variant(experiment, compared.users, weights) / planned
+        plan = Plan(planned, 1.0 if experiment.plan_met_at or share_met > 1 - 1e-9 else share_met)
+    cohorts = layout.cohorts(now)
+    stage_began = experiment.stage_began if live else None
     return Evidence(
         variants=tuple(experiment.slots[slot].key for slot in slots),
         metrics=tuple(layout.metrics),
@@ -87,16 +89,19 @@ def evidence_of(
             if live and slot.withdrawn_in and slot.withdrawn_in <= len(weights)
         ),
         timing=Timing(
-            ages=np.maximum(now - times, 0) / 1000,
-            users=cohorts[:, slots],
+            ages=cohorts.ages,
+            users=cohorts.cells.users,
             delays=delays,
             age=(now - phase.opened_at) / 1000 if phase else 0.0,
             closed=bool(phase and phase.closed_at),
+            deliveries=layout.deliveries(now),
         ),
         alpha=definition.analysis.alpha,
         margin=definition.analysis.margin,
-        planned_users=definition.analysis.planned_users if live else None,
-        horizon=horizon,
+        cohorts=cohorts,
+        plan=plan,
+        stage_age=None if stage_began is None else (now - stage_began) / 1000,
+        paused_for=_paused_for(experiment, name),
         phase=name,
         bandit=live and definition.strategy == "bandit",
         removed=frozenset(
@@ -110,12 +115,26 @@ def evidence_of(
     )
 
 
-def plan_met(experiment: Experiment, users: Floats, weights: Floats) -> bool:
-    """Judged on the users that each variant was due, so that the draw's luck does not pick the moment."""
-    planned, drawn = experiment.definition.analysis.planned_users, experiment.epoch.drawn
-    if planned is None:
-        return False
+def users_a_variant(experiment: Experiment, users: Floats, weights: Floats) -> float:
+    """What a plan is held against. It counts the users that each variant was due, so that the draw's luck
+    does not pick the moment. A bandit starves its losers, so its plan is met by the total."""
+    drawn = experiment.epoch.drawn
     if experiment.definition.strategy == "bandit":
-        return bool(users.sum() >= planned * len(drawn))
+        return float(users.sum() / len(drawn))
     due = users.sum(axis=1) @ np.nan_to_num(weights)
-    return bool(due[drawn].min() >= planned - 1e-6)
+    return float(due[drawn].min())
+
+
+def _paused_for(experiment: Experiment, name: PhaseName) -> frozenset[tuple[str, str]]:
+    """Harm that began late would fade as its cohorts merge, though nobody has dealt with it."""
+    is_last_phase = experiment.phases.get(name) == max(
+        experiment.phases.values(), key=lambda one: one.id, default=None
+    )
+    if not (is_last_phase and experiment.paused_because and experiment.state in ("paused", "stopped")):
+        return frozenset()
+    return frozenset(
+        (metric.key, slot.key)
+        for metric in experiment.definition.metrics
+        for slot in experiment.slots
+        if f"{metric.key}/{slot.key}" in experiment.paused_for_harm
+    )

@@ -15,7 +15,7 @@ class Notes(msgspec.Struct):
     alarms: list[str] = []
     looked_at: bool = False
     failure: str | None = None  # what the updater cannot do for it, and why
-    withheld: list[str] = []  # why, for each metric that is
+    troubles: list[str] = []  # with each metric that is withheld or stale
 
 
 async def read_notes(client: Client, phases: Sequence[tuple[str, int]]) -> list[Notes]:

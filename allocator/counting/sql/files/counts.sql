@@ -3,7 +3,9 @@
 CREATE TEMP TABLE unfolded AS
 WITH
 added AS (
-    SELECT phase, dimension, segment, grp, slot, epoch AS key, sum(users) AS users, sum(converted) AS converted
+    SELECT
+        phase, dimension, segment, grp, slot, epoch AS key, 0 AS cohort, 0 AS size,
+        sum(users) AS users, sum(converted) AS converted
     FROM counted
     JOIN memberships USING (profile)
     WHERE users > 0

@@ -50,6 +50,6 @@ WHERE EXISTS (
 );
 
 INSERT INTO carried_sums
-SELECT phase, '', '', axis, metric, grp, slot, key, units, total, squares, timestamp, batch
+SELECT phase, '', '', axis, metric, grp, slot, key, 0, 0, units, total, squares, timestamp, batch
 FROM carried
 WHERE part = 'sums';

@@ -3,7 +3,7 @@
 
 WITH
 sized AS (
-    SELECT phase, dimension, segment, sum(units) AS size
+    SELECT phase, dimension, segment, sum(units) AS users
     FROM unfolded
     WHERE axis = 0 AND metric = 255 AND dimension NOT IN ('', 'day')
     GROUP BY phase, dimension, segment
@@ -11,18 +11,18 @@ sized AS (
 common AS (
     SELECT
         phase, dimension, segment,
-        row_number() OVER (PARTITION BY phase, dimension ORDER BY size DESC, segment) AS place
+        row_number() OVER (PARTITION BY phase, dimension ORDER BY users DESC, segment) AS place
     FROM sized
-    JOIN (SELECT phase, dimension, sum(size) AS everyone FROM sized GROUP BY ALL) AS wholes USING (phase, dimension)
-    WHERE size >= 20 OR 100 * size >= everyone
+    JOIN (SELECT phase, dimension, sum(users) AS everyone FROM sized GROUP BY ALL) AS wholes USING (phase, dimension)
+    WHERE users >= 20 OR 100 * users >= everyone
 )
-SELECT phase, dimension, segment, axis, metric, grp, slot, key, units, total, squares
+SELECT phase, dimension, segment, axis, metric, grp, slot, key, cohort, size, units, total, squares
 FROM unfolded
 WHERE dimension IN ('', 'day')
 UNION ALL
 SELECT
     phase, dimension, CASE WHEN place <= 50 THEN segment ELSE 'other' END, axis, metric, grp, slot, key,
-    sum(units), sum(total), sum(squares)
+    cohort, size, sum(units), sum(total), sum(squares)
 FROM unfolded
 LEFT JOIN common USING (phase, dimension, segment)
 WHERE dimension NOT IN ('', 'day')

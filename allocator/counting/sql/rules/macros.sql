@@ -26,6 +26,15 @@ CREATE MACRO widened(moment, today, bits) AS
     CASE WHEN (today >> (bits + 1)) - (moment >> (bits + 1)) >= 16 THEN bits + 1 ELSE bits END;
 CREATE MACRO cohort(moment, today) AS
     moment | ((1::BIGINT << widened(moment, today, cohort_bits(moment, today))) - 1);
+-- That of enrolment also ends before a ramp's present stage began, so that the stage has its own users.
+CREATE MACRO cohort_in_stage(moment, today, stage_since) AS
+    CASE WHEN moment < stage_since THEN least(cohort(moment, today), stage_since - 1) ELSE cohort(moment, today) END;
+
+-- A guardrail's sums are kept by the power of two that a unit's total, or its own mean, reaches, so that they
+-- can be capped at any. A size has the total's sign, and 100 stands for 2^0.
+CREATE MACRO power_of(amount) AS 100 + greatest(floor(log2(abs(amount))), -99);
+CREATE MACRO size_of(total, per) AS
+    CASE WHEN total <> 0 THEN sign(total) * power_of(total / CASE WHEN per > 0 THEN per ELSE 1 END) ELSE 0 END;
 
 CREATE MACRO day_of(moment) AS moment // 86400000;
 
@@ -34,6 +43,9 @@ CREATE MACRO run_bits(epoch) AS floor(log2(greatest(epoch, 16)))::INTEGER - 4;
 CREATE MACRO run_of(epoch) AS 16 * run_bits(epoch) + (epoch >> run_bits(epoch));
 
 CREATE MACRO capped(amount, cap) AS CASE WHEN abs(amount) > cap THEN sign(amount) * cap ELSE amount END;
+-- A denominator is cut with its total, down to one event, so a unit that only has many keeps its own ratio.
+CREATE MACRO capped_per(amount, per, cap) AS
+    CASE WHEN abs(amount) > cap THEN greatest(per * cap / abs(amount), least(per, 1)) ELSE per END;
 CREATE MACRO signed(amount) AS getvariable('sign') * amount;
 CREATE MACRO sums_on(axis, units, total, squares) AS struct_pack(
     axis := axis,
@@ -59,3 +71,10 @@ CREATE MACRO version_key(version) AS
     lpad(nullif(version_part(version, 1), ''), 10, '0') || lpad(version_part(version, 2), 10, '0')
     || lpad(version_part(version, 3), 10, '0') || lpad(version_part(version, 4), 10, '0')
     || CASE WHEN version_part(version, 5) = '-' THEN '0' ELSE '1' END;
+
+-- What a row's cohort has merged into by now. The first events of axis 4 know nothing of stages.
+CREATE MACRO aged(axis, moment, closed_at, stage_since) AS
+    CASE
+        WHEN moment = 0 THEN 0
+        ELSE cohort_in_stage(moment, least(getvariable('now'), closed_at), CASE WHEN axis <> 4 THEN stage_since END)
+    END;

@@ -33,7 +33,7 @@ JOIN turns
 
 CREATE OR REPLACE TEMP VIEW candidates AS
 SELECT
-    ordinal, repeated_token, phase, enrolment, value, currency,
+    ordinal, repeated_token, phase, enrolment, value, currency, received_at,
     metric, is_binary, is_denominator, adds_values, needs_value,
     coalesce(currency <> own_currency, false) AS is_other_currency,
     happened_at - enrolled_at AS delay,

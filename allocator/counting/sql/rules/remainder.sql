@@ -9,23 +9,19 @@ INSERT INTO remainder
 WITH beyond AS (
     SELECT
         phase, dimension, segment, axis, metric, grp, slot, key,
+        0::BIGINT AS cohort, 0::SMALLINT AS size,  -- older than any
         sum(units) AS units, sum(total) AS total, sum(squares) AS squares
     FROM (
         SELECT * EXCLUDE (kept_from, batch) FROM latest
         UNION ALL
-        SELECT phase, dimension, segment, axis, metric, grp, slot, key, -units, -total, -squares
+        SELECT phase, dimension, segment, axis, metric, grp, slot, key, cohort, size, -units, -total, -squares
         FROM sums
         WHERE dimension = '' AND axis <= 2 AND phase IN (SELECT phase FROM latest)
     )
-    GROUP BY ALL
+    GROUP BY phase, dimension, segment, axis, metric, grp, slot, key
     HAVING sum(units) <> 0
 ),
 kept AS (SELECT phase, max(kept_from) AS kept_from FROM latest GROUP BY phase)
-FROM beyond JOIN kept USING (phase)
-UNION ALL
--- They count as one cohort.
-SELECT phase, dimension, segment, 4, metric, 0, slot, coalesce(kept_from, 0), units, 0, 0, kept_from
-FROM beyond JOIN kept USING (phase)
-WHERE axis = 0 AND grp < 2;
+FROM beyond JOIN kept USING (phase);
 
 DELETE FROM carried_sums;

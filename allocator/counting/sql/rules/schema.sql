@@ -28,7 +28,8 @@ CREATE TABLE unmatched (ordinal BIGINT, deadline BIGINT, is_repeat BOOLEAN);
 CREATE TABLE counted_metrics (
     phase UBIGINT, experiment UBIGINT, generation VARCHAR, phase_id INTEGER,
     opened_at BIGINT, closed_at BIGINT, period_length BIGINT, buckets_per_doubling INTEGER,
-    users_repeat BOOLEAN, is_bandit BOOLEAN, dimensions VARCHAR[],
+    users_repeat BOOLEAN, is_bandit BOOLEAN, stage_since BIGINT, dimensions VARCHAR[],
+    is_judged BOOLEAN, is_sized BOOLEAN,
     metric UTINYINT, event UBIGINT, is_ratio BOOLEAN, is_binary BOOLEAN, is_denominator BOOLEAN,
     adds_values BOOLEAN, needs_value BOOLEAN, cap DOUBLE, own_currency INTEGER,
     window_start BIGINT, window_length BIGINT, covers_from BIGINT, filter BIGINT, clauses INTEGER,
@@ -38,7 +39,7 @@ CREATE TABLE counted_metrics (
 -- See sums.sql. `peak` is the most that `squares` has been since the phase was counted afresh.
 CREATE TABLE sums (
     phase UBIGINT, dimension VARCHAR, segment VARCHAR, axis UTINYINT, metric UTINYINT, grp UTINYINT, slot UTINYINT,
-    key BIGINT, units DOUBLE, total DOUBLE, squares DOUBLE, peak DOUBLE
+    key BIGINT, cohort BIGINT, size SMALLINT, units DOUBLE, total DOUBLE, squares DOUBLE, peak DOUBLE
 );
 
 -- See user_totals.sql.

@@ -4,8 +4,20 @@
 INSERT INTO changes
 WITH
 compared AS NOT MATERIALIZED (FROM totals WHERE grp < 2),
-arrivals AS (
-    SELECT phase, slot, enrolled_at | 255 AS moment, count(*) AS units FROM enrolments WHERE grp < 2 GROUP BY ALL
+-- When each unit's first event arrived, and when it happened.
+first_events AS (
+    SELECT
+        compared.phase, metric, received_at | 255 AS arrived, least(enrolled_at + delay, received_at) | 255 AS happened,
+        count(*) AS units
+    FROM compared
+    JOIN enrolments USING (enrolment)
+    WHERE received_at IS NOT NULL
+    GROUP BY ALL
+),
+moments_of_events AS (
+    SELECT phase, metric, 0 AS key, arrived AS moment, units FROM first_events
+    UNION ALL
+    SELECT phase, metric, 1, happened, units FROM first_events
 ),
 -- Totals by size and sign. The 0.37 keeps round amounts off the edges.
 amounts AS (
@@ -20,12 +32,17 @@ amounts AS (
     WHERE NOT is_binary AND total <> 0
     GROUP BY ALL
 ),
--- Of the events whose values are added up, those that have none, or that name a currency.
+-- Events whose values are added up, but that have none or name a currency; and refunds that count as events.
 remarkable AS (
-    SELECT matches.phase, metric, slot, value IS NULL AS lacks_value, is_other_currency, currency, count(*) AS events
+    SELECT
+        matches.phase, profile, metric, slot, adds_values, currency, is_other_currency,
+        value IS NULL AS lacks_value,
+        value < 0 AND NOT is_binary AND (needs_value OR NOT (adds_values OR is_denominator)) AS is_refund,
+        count(*) AS events
     FROM matches
     JOIN enrolments USING (enrolment)
-    WHERE counts AND adds_values AND NOT is_before AND grp < 2 AND (value IS NULL OR currency IS NOT NULL)
+    WHERE counts AND NOT is_before AND grp < 2 AND (value IS NULL OR value < 0 OR currency IS NOT NULL)
+        AND (adds_values OR value < 0)
     GROUP BY ALL
 ),
 of_everyone AS (
@@ -43,22 +60,31 @@ of_everyone AS (
     UNION ALL
     SELECT phase, 10, metric, slot, bucket, units, pers, total_x_per FROM amounts WHERE is_ratio
     UNION ALL
-    -- Axis 4: when users enrolled.
-    SELECT phase, 4, 255, slot, cohort(moment, least(getvariable('now'), closed_at)) AS bucket, sum(units), 0, 0
-    FROM arrivals
-    JOIN phases USING (phase)
-    GROUP BY phase, slot, bucket
-    UNION ALL
-    -- Axis 8: events that add no value, for they have none, or are in another currency.
-    SELECT phase, 8, metric, slot, CASE WHEN lacks_value THEN 0 ELSE 1 END, events, 0, 0
-    FROM remarkable
-    WHERE lacks_value OR is_other_currency
-    UNION ALL
     -- Axis 9: events by currency.
-    SELECT phase, 9, metric, 0, currency, events, 0, 0 FROM remarkable WHERE NOT lacks_value
+    SELECT phase, 9, metric, 0, currency, events, 0, 0
+    FROM remarkable
+    WHERE adds_values AND currency IS NOT NULL AND NOT lacks_value
+    UNION ALL
+    -- Axis 22: the refunds.
+    SELECT phase, 22, metric, 0, 0, events, 0, 0 FROM remarkable WHERE is_refund
 )
-SELECT phase, dimension, segment, axis, metric, grp, slot, key, signed(units), signed(total), signed(squares)
+SELECT phase, dimension, segment, axis, metric, grp, slot, key, cohort, size, signed(units), signed(total), signed(squares)
 FROM cells
 UNION ALL
-SELECT phase, '', '', axis, metric, 0, slot, key, signed(units), signed(total), signed(squares)
-FROM of_everyone;
+SELECT phase, '', '', axis, metric, 0, slot, key, 0, 0, signed(units), signed(total), signed(squares)
+FROM of_everyone
+UNION ALL
+-- Axis 8: events that add no value, and those of them that have none.
+SELECT
+    phase, dimension, segment, 8, metric, 0, slot, 0, 0, 0,
+    signed(events), signed(CASE WHEN lacks_value THEN events ELSE 0 END), 0
+FROM remarkable
+JOIN memberships USING (phase, profile)
+WHERE adds_values AND (lacks_value OR is_other_currency)
+UNION ALL
+-- Axis 4.
+SELECT
+    phase, '', '', 4, metric, 0, 0, key, cohort(least(moment, closed_at), least(getvariable('now'), closed_at)), 0,
+    signed(units), 0, 0
+FROM moments_of_events
+JOIN phases USING (phase);

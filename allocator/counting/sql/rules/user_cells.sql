@@ -40,7 +40,9 @@ added AS (
     LEFT JOIN controls USING (sign, phase, person, dimension, segment, metric)
     GROUP BY phase, dimension, segment, metric, grp, slot
 )
-SELECT phase, dimension, segment, term.axis, metric, grp, slot, 0 AS key, term.units, term.total, term.squares
+SELECT
+    phase, dimension, segment, term.axis, metric, grp, slot, 0 AS key, 0 AS cohort, 0 AS size,
+    term.units, term.total, term.squares
 FROM (
     SELECT
         phase, dimension, segment, metric, grp, slot,

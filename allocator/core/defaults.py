@@ -1,0 +1,3 @@
+"""Defaults that definitions and the statistics share."""
+
+DEFAULT_MARGIN = 2.0  # percent

@@ -1,0 +1,21 @@
+"""How far an experiment has got towards a plan."""
+
+from allocator.core.errors import Unavailable
+from allocator.core.experiment import Experiment
+from allocator.service import clock
+from allocator.service.node import Node
+from allocator.service.results.evidence import layout_of, users_a_variant
+from allocator.service.results.freshness import wait_for_sums
+from allocator.service.results.weights import WeightHistory
+
+
+async def users_towards_plan(node: Node, experiment: Experiment) -> float:
+    """In the live phase, by sums that are fresh."""
+    await wait_for_sums(node)
+    progress = (await node.sums.counter()).progress
+    progress.check_counted(experiment, "live")
+    if clock.now() - progress.as_of > progress.stale_after_ms:
+        raise Unavailable("planned_users cannot change while the counts are behind: retry.", "not_counted")
+    counts = await node.sums.read((experiment.generation, experiment.phases["live"].id))
+    users = layout_of(experiment, "live", counts, kept_since=0).compared().users
+    return users_a_variant(experiment, users, await WeightHistory(node.catalog).of(experiment, "live"))
