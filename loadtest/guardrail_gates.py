@@ -183,7 +183,7 @@ def pipelines(runs: int) -> Iterator[Gate]:
     def first_alarm(
         rate: float, delivers: Delivers, lag: float = 0.0, is_night: bool = False, since: float = 0
     ) -> float:
-        """In hours, over six days with 70 users every ten minutes. It is looked for each hour, from `since`."""
+        """In hours, over six days of 70 users every ten minutes. It is sought hourly, from `since`."""
         line = Timeline(rng, Stream(replace(CRASH, guardrail=False), (rate, rate), HOUR / 4))
         for step in range(6 * 144):
             line.enrol(600, 0 if is_night and step % 144 < 60 else 70, EVEN)

@@ -73,7 +73,7 @@ def delays(runs: int) -> Iterator[Gate]:
         "a split, both 30%, delays of 5 d and 0.1 d": Setting((0.3, 0.3), (5, 0.1), 50_000),
         "a plan, both 1%, delays of 3 d and 1 d": Setting((0.01, 0.01), (3, 1), planned_users=100_000),
     }.items():
-        most = 0.055 + 2 * math.sqrt(0.05 / runs) if setting.planned_users else 0.05
+        most = 0.065 if setting.planned_users else 0.05  # a plan spends all of alpha, and the runs are few
         yield within(f"False winners: {name}", share(first_finals(runs, setting), "winner"), high=most)
     later = first_finals(runs, Setting((0.05, 0.056), (0.25, 2)))
     yield within("no_difference at a true +12% that comes later", share(later, "no_difference"), high=0.05)

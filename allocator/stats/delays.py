@@ -17,23 +17,17 @@ _REACH = 1.5
 class Projection:
     """Arrays are [..., variant]."""
 
-    counted: Floats  # the rate so far
     rate: Floats  # the rate expected once the windows close
     users: Floats  # how many users with closed windows would tell as much
 
 
 def open_windows(timing: Timing | None, metric: Metric) -> int:
-    return 0 if timing and timing.closed else unfinished_windows(timing, metric)
-
-
-def unfinished_windows(timing: Timing | None, metric: Metric) -> int:
-    """Those still open, or those that the end of the phase cut short."""
-    if timing is None:
+    if timing is None or timing.closed:
         return 0
     return int(timing.users[..., timing.ages < metric.window, :].sum())
 
 
-def project(timing: Timing, metric: Metric) -> Projection:
+def project(timing: Timing, metric: Metric, reach: float = _REACH) -> Projection:
     """Weights each conversion by the inverse of the users old enough to have shown its delay."""
     window, conversions = metric.window, timing.delays[metric.key]
     enrolled = timing.users.swapaxes(-1, -2)
@@ -47,7 +41,7 @@ def project(timing: Timing, metric: Metric) -> Projection:
     split = EDGES[np.searchsorted(EDGES, oldest / 2, side="right") - 1]
     # Few users have lived through the latest buckets, so those share one rate.
     late = starts >= split
-    span = np.where(late, np.minimum(window, _REACH * oldest) - split, widths)
+    span = np.where(late, np.minimum(window, reach * np.maximum(oldest, 1e-9)) - split, widths)
     exposure = np.where(late, np.sum(lived * late, axis=-1, keepdims=True), lived)
     plain = 1 / np.maximum(users, 1)
     worth = np.where(exposure > 0, span / np.where(exposure > 0, exposure, 1), plain)
@@ -56,7 +50,6 @@ def project(timing: Timing, metric: Metric) -> Projection:
     noise = np.vecdot(worth**2, conversions)
     effective = np.where(noise > 0, rate / np.where(noise > 0, noise, 1), 1 / worth[..., -1])
     return Projection(
-        counted=np.minimum(conversions.sum(axis=-1) * plain[..., 0], 1.0),
         rate=np.minimum(rate, 1.0),
         users=np.minimum(users[..., 0], effective),
     )

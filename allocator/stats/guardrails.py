@@ -8,12 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from allocator.stats.arrays import Bools, Floats
+from allocator.stats.coverage import as_covered
+from allocator.stats.delays import project
 from allocator.stats.harm import RECENT_EVENTS, RECENT_GROWTH, Loss
 from allocator.stats.results import GuardrailStatus
 from allocator.stats.sums import Evidence, Metric, Sample
 
-# How a guardrail's alpha is shared. The uncapped totals can show harm that lies only in the largest.
-FOR_ALL_USERS, _FOR_THE_LATEST, _FOR_UNCAPPED = 0.45, 0.55, 0.2
+# How a guardrail's alpha is shared. The first two overlap, and neither spends all that it is given: looked at
+# after every event, they spend three quarters of it. Uncapped totals show harm that lies in the largest.
+FOR_ALL_USERS, _FOR_THE_LATEST, _FOR_UNCAPPED = 0.4, 0.8, 0.2
+_LEAST_AGE_TO_PROJECT = 60.0  # seconds
 
 
 class Finding(NamedTuple):
@@ -146,7 +150,15 @@ class Guard:
             users, converted = (np.cumsum(cells[direction, 0]) for cells in (sample.users, sample.nonzero))
             rate = (converted + 2) / (users + 4)  # Agresti and Coull's
             lowest.append(rate - 2 * np.sqrt(rate * (1 - rate) / (users + 4)))
-        return float(np.concatenate(lowest).max(initial=0.0))
+        return max(float(np.concatenate(lowest).max(initial=0.0)), self._rate_in_the_end())
+
+    def _rate_in_the_end(self) -> float:
+        """The control's, were successes to go on coming as they do now. Until they slow down, a rate of
+        20% may be on its way to 95%, where a loss of 5 points would double the failures."""
+        timing, metric = self.evidence.timing, self.metric
+        if timing is None or metric.goal == "lower" or timing.ages.max(initial=0) < _LEAST_AGE_TO_PROJECT:
+            return 0.0
+        return float(project(as_covered(timing, metric.coverage.lag), metric, reach=np.inf).rate[0])
 
 
 def guards(evidence: Evidence) -> list[Guard]:

@@ -26,7 +26,7 @@ _TOLERATED_DISTANCE = 0.02
 _UNLIKELY = 0.001
 _LAST_DIGITS = 1e-9
 # Among fewer payers, there may be none of a kind that spends this many times the rest's mean.
-_ENOUGH_PAYERS, _UNSEEN_BUYER = 500, 100
+_ENOUGH_PAYERS, _UNSEEN_BUYER = 500, 150
 
 
 @dataclass(frozen=True)

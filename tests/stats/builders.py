@@ -54,7 +54,7 @@ def live(users, purchases, crashes=None, *, age=2 * HOUR, closed=False, **change
 
 
 def in_cohorts(ages, users, purchases, crashes=None, *, planned=None, **changes):
-    """One epoch. Each of `users` and the events is [cohort, variant], and the first `planned` are in a plan."""
+    """One epoch. Users and events are [cohort, variant], and the first `planned` cohorts are in a plan."""
     by_cohort = finished(users, purchases, crashes).cells
     ages, count = np.array(ages, dtype=float), len(ages)
     whole = (one if one is None else np.sum(one, axis=0) for one in (users, purchases, crashes))
