@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from allocator.counting.duck.statements import connect
 from allocator.offline.labels import NO_LABEL, WHOLE_WITH_POINT, Codes, as_text, not_text
-from allocator.offline.tables import Table
+from allocator.offline.tables import Table, reading
 from allocator.stats.arrays import Bools
 
 Digests = NDArray[np.signedinteger[Any]]
@@ -32,6 +33,7 @@ SELECT
     END AS digest
 FROM piece
 """
+_OF_BYTES = "SELECT if(id IS NULL, $no_id, (hash(id) >> 1)::BIGINT) AS digest FROM piece"
 _OF_ROWS = "SELECT (hash(*COLUMNS(*)) >> 1)::BIGINT AS digest FROM piece"
 
 
@@ -42,7 +44,9 @@ def id_digests(name: str, pieces: Iterator[pa.ChunkedArray], *, is_only_file: bo
     if is_only_file and pa.types.is_signed_integer(first.type):
         ids = pa.chunked_array(chunk for piece in pieces for chunk in piece.chunks)
         return np.asarray((ids.cast(pa.int64()).fill_null(NO_ID) if ids.null_count else ids).to_numpy())
-    text = (pa.table({"id": pa.chunked_array(map(_id_text, piece.chunks), pa.string())}) for piece in pieces)
+    if isinstance(first.type, pa.UuidType | pa.FixedSizeBinaryType) or pa.types.is_binary(first.type):
+        return _digests((pa.table({"id": piece}) for piece in pieces), _OF_BYTES, {"no_id": NO_ID})
+    text = (pa.table({"id": pa.chunked_array(map(as_text, piece.chunks), pa.string())}) for piece in pieces)
     longest = max(map(len, NO_LABEL))
     given = {"whole": WHOLE_WITH_POINT, "blanks": list(NO_LABEL), "longest_blank": longest, "no_id": NO_ID}
     try:
@@ -51,19 +55,12 @@ def id_digests(name: str, pieces: Iterator[pa.ChunkedArray], *, is_only_file: bo
         raise not_text(name, first.type) from error
 
 
-def _id_text(cells: pa.Array) -> pa.Array:
-    if isinstance(cells.type, pa.UuidType):
-        cells = cells.storage
-    # Bytes need not be UTF-8 to be hashed.
-    is_bytes = pa.types.is_binary(cells.type) or pa.types.is_fixed_size_binary(cells.type)
-    return cells.cast(pa.binary()).view(pa.string()) if is_bytes else as_text(cells)
-
-
 def row_digests(table: Table) -> Digests:
     """Of all the columns, but for the row numbers that pandas adds."""
     places = [at for at, name in enumerate(table.names) if not _ROW_NUMBERS.fullmatch(name)]
     batches = (batch.rename_columns(list(map(str, places))) for batch in table.batches(places))
-    return _digests(batches, _OF_ROWS, {})
+    with reading(table.path, duckdb.NotImplementedException):
+        return _digests(batches, _OF_ROWS, {})
 
 
 def _digests(pieces: Iterator[pa.Table | pa.RecordBatch], query: str, given: dict[str, object]) -> Digests:

@@ -34,12 +34,8 @@ class MetricColumns:
         return [name for name in (self.before, self.per_before) if name]
 
     def typed(self, numbers: Mapping[str, Numbers], request: Request, is_export: bool) -> "TypedMetric":
-        kind = self._type(numbers, is_export)
-        if kind == "conversion" and self.key in request.caps:
-            raise Invalid(
-                f"{self.key!r} has only 0 and 1, so it is a conversion: to cap it, give it as --count."
-            )
-        return TypedMetric(self, kind, request.caps.get(self.key))
+        kind, cap = self._type(numbers, is_export), request.caps.get(self.key)
+        return TypedMetric(self, "value" if cap and kind == "conversion" else kind, cap)
 
     def _type(self, numbers: Mapping[str, Numbers], is_export: bool) -> MetricType:
         """An export does not name its metrics' types, so each of its columns is asked."""

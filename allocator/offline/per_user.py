@@ -43,7 +43,9 @@ def read_units(source: Source, tables: Sequence[Table], request: Request, notes:
     found = find_metrics(request, tables, is_export)
     wanted = _wanted(source, request, found, is_export)
     used = [*request.columns, *wanted.amounts, *wanted.optional]
-    user = request.user or (None if request.independent_rows else user_column.by_name(tables, used))
+    user = request.user
+    if not (user or request.independent_rows) and (user := user_column.by_name(tables, used)):
+        wanted = replace(wanted, guessed=[*wanted.guessed, user])
     rows, origins = read_rows(source, tables, request, replace(wanted, user=user), notes)
     found = [_with_usable_covariate(metric, rows, request, notes) for metric in found]
     units = Units(rows, [metric.typed(rows.numbers, request, is_export) for metric in found])

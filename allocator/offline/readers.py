@@ -35,8 +35,8 @@ def open_table(
             signature = file.read(4)
         if signature == _PARQUET:
             with pyarrow.parquet.ParquetFile(path) as parquet:
-                names, rows = parquet.schema_arrow.names, parquet.metadata.num_rows
-            return Table(path, names, _Parquet(path, names, rows), is_columnar=True)
+                schema, rows = parquet.schema_arrow, parquet.metadata.num_rows
+            return Table(path, schema.names, _Parquet(path, schema, rows), is_columnar=True)
         if signature in _WORKBOOKS:
             return _open_workbook(path, expected, sheet)
         return _open_csv(path, expected, encoding)
@@ -63,24 +63,24 @@ def _likeliest(headers: Sequence[_Header], expected: Sequence[str]) -> _Header |
 @dataclass(frozen=True)
 class _Parquet:
     path: Path
-    names: list[str]
+    schema: pa.Schema
     rows: int
 
     def read(self, places: list[int], labels: list[int]) -> pa.Table:
         with ThreadPoolExecutor(pa.cpu_count()) as threads:
-            columns = threads.map(lambda at: self._column(self.names[at], at in labels), places)
+            columns = threads.map(lambda at: self._column(self.schema.field(at), at in labels), places)
             return pa.table(list(columns), list(map(str, places)))
 
     def batches(self, places: list[int]) -> Iterator[pa.RecordBatch]:
-        return self._batches([self.names[at] for at in places])
+        return self._batches([self.schema.names[at] for at in places])
 
-    def _column(self, name: str, is_label: bool) -> pa.ChunkedArray:
-        chunks = (batch.column(0) for batch in self._batches([name], [name] if is_label else None))
-        if (first := next(chunks, None)) is None:
-            return pa.chunked_array([], pa.null())
-        every = itertools.chain([first], chunks)
-        is_integer = pa.types.is_signed_integer(first.type)
-        return pa.chunked_array([narrowed(every, self.rows)] if is_integer else every)
+    def _column(self, field: pa.Field, is_label: bool) -> pa.ChunkedArray:
+        is_dictionary = is_label and not pa.types.is_nested(field.type)
+        batches = self._batches([field.name], [field.name] if is_dictionary else None)
+        chunks = (batch.column(0) for batch in batches)
+        if pa.types.is_signed_integer(field.type):
+            return pa.chunked_array([narrowed(chunks, self.rows)])
+        return pa.chunked_array(list(chunks) or [pa.nulls(0)])
 
     def _batches(self, names: list[str], labels: list[str] | None = None) -> Iterator[pa.RecordBatch]:
         with pyarrow.parquet.ParquetFile(

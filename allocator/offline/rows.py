@@ -36,7 +36,7 @@ class Wanted:
 
     amounts: Sequence[str]  # a blank is an error, or as `--missing` says
     optional: Sequence[str] = ()  # a blank stays NaN
-    guessed: Collection[str] = ()  # of those, the ones that nobody asked for, which need not be numbers
+    guessed: Collection[str] = ()  # nobody asked for these, so they are passed over if they make no sense
     counts: Collection[str] = ()
     denominators: Collection[str] = ()
     user: str | None = None
@@ -141,21 +141,26 @@ def _read_cells(source: Source, table: Table, keys: list[str], segment: str | No
         users = None
         if wanted.user and table.is_columnar:
             # Ids may take more memory than all the rest, so they are digested as they are read.
-            users = threads.submit(_users, source, wanted.user, table.pieces(wanted.user))
+            users = threads.submit(_users, source, wanted, table.pieces(wanted.user))
         held = [wanted.user] if wanted.user and not users else []
         columns = table.read([*labelled, *numeric, *held], labels=dictionaries)
         for name in held:
-            users = threads.submit(_users, source, name, iter([columns[name].cells]))
+            users = threads.submit(_users, source, wanted, iter([columns[name].cells]))
         parsed = threads.map(lambda name: _numbers(columns[name], name, source, wanted), numeric)
         found = {name: labels(columns[name]) for name in keys}
         values = {name: own for name, own in zip(numeric, parsed, strict=True) if own is not None}
         return _Cells(columns, found, values, users.result() if users else None)
 
 
-def _users(source: Source, name: str, pieces: Iterator[pa.ChunkedArray]) -> Digests | None:
+def _users(source: Source, wanted: Wanted, pieces: Iterator[pa.ChunkedArray]) -> Digests | None:
     """None if there is nothing to merge or to refuse."""
     is_only_file = len(source.paths) == 1
-    users = id_digests(name, pieces, is_only_file=is_only_file)
+    try:
+        users = id_digests(wanted.user or "", pieces, is_only_file=is_only_file)
+    except Invalid:
+        if wanted.user in wanted.guessed:
+            return None
+        raise
     are_distinct = is_only_file and not len(repeated(users)) and users.min(initial=0) != NO_ID
     return None if are_distinct else users
 
@@ -183,6 +188,7 @@ def _joined(parts: Sequence[Rows]) -> Rows:
         present = [piece for piece in pieces if piece is not None]
         return together(present) if present else None
 
+    have_users = all(part.users is not None for part in parts)
     shared = [name for name in parts[0].numbers if all(name in part.numbers for part in parts)]
     return Rows(
         Labels.joined([part.variants for part in parts]),
@@ -190,7 +196,7 @@ def _joined(parts: Sequence[Rows]) -> Rows:
         join([part.epochs for part in parts], Labels.joined),
         join([part.segments for part in parts], Labels.joined),
         join([part.reasons for part in parts], Labels.joined),
-        join([part.users for part in parts], np.concatenate),
+        join([part.users for part in parts], np.concatenate) if have_users else None,
     )
 
 

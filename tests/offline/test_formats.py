@@ -85,3 +85,39 @@ def test_any_currency_sign_is_read(analyze):
 
 def test_a_count_with_an_exponent_has_no_thousands_mark(analyze):
     assert totals(analyze("variant,users,bought\na,8.333E+03,5\nb,8002,6\n", BY_VARIANT))[0] == ("a", 8333, 5)
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        pa.array([300, 2**40, 300, -7]),
+        pa.array([1e15, 2.0, 1e15, 3.0]),
+        pa.array(["first user", "b", " first user", "c"], pa.large_string()),
+        pa.array(["a", "b", "a", "c"]).dictionary_encode(),
+        pa.array([b"\xff ", b"\xfe", b"\xff ", b"\x80"]),
+        pa.array([bytes([byte]) * 16 for byte in (255, 2, 255, 4)], pa.uuid()),
+    ],
+    ids=lambda ids: str(ids.type),
+)
+def test_ids_of_any_parquet_type(analyze, ids):
+    rows = pa.table({"user": ids, "variant": ["a", "b"] * 2, "spend": [1, 2, 3, 5]})
+    result = analyze(rows, "--variant variant --metric spend --user user", "t.parquet")
+    assert totals(result) == [("a", 1, 4), ("b", 2, 7)]
+
+
+def test_a_nested_column_is_refused_only_if_it_is_named(analyze):
+    rows = pa.table({"user": [{"plan": 1}] * 2, "variant": ["a", "b"], "spend": [1, 2]})
+    assert analyze(rows, "--variant variant --metric spend", "t.parquet")["users"] == 2
+    for option in ("--by", "--user"):
+        with pytest.raises(Invalid, match="not text or numbers"):
+            analyze(rows, f"--variant variant --metric spend {option} user", "t.parquet")
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.csv"])
+def test_a_large_files_last_rows_may_differ_from_all_before(analyze, name):
+    count = 300_000
+    columns = {"user": [*range(count), 0, 2], "variant": ["a", "b"] * (count // 2) + ["a", "c"]}
+    rows = pa.table(columns | {"spend": [2] * count + [2**40, None]})
+    result = analyze(rows, "--variant variant --metric spend --missing zero", name)
+    assert totals(result) == [("a", 150_001, 300_000 + 2**40), ("b", 150_000, 300_000), ("c", 1, 0)]
+    assert "A few values of user repeat" in " ".join(result["notes"])

@@ -181,7 +181,6 @@ def test_counts_are_split_by_segment(analyze):
         ("--metric net --cap net=0", "a number above 0"),
         ("--metric net --cap net=1 --cap net=2", "twice"),
         ("--metric net --cap views=5", "not among the metrics: net"),
-        ("--metric clicks --cap clicks=5", "give it as --count"),
         ("--metric net --covariate net=net", "its own covariate"),
         ("--metric net --covariate net=gross", "no column 'gross'"),
         ("--ratio clicks/views --covariate clicks/views=net", "clicks/views=A/B"),
