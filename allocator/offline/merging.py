@@ -9,8 +9,9 @@ from allocator.core.errors import Invalid
 from allocator.offline.ids import copies, first_rows, row_digests
 from allocator.offline.labels import Codes
 from allocator.offline.numbers import Numbers, zero_filled
+from allocator.offline.parsing import Origin
 from allocator.offline.request import Request
-from allocator.offline.rows import Origin, Rows
+from allocator.offline.rows import Rows
 from allocator.offline.source import counted
 from allocator.stats.arrays import ROUNDING, Bools, Floats
 

@@ -11,8 +11,9 @@ from allocator.offline.labels import Codes
 from allocator.offline.merging import identical_rows, merged, mixed_rows, renumbered
 from allocator.offline.metrics import MetricColumns, TypedMetric, find_metrics
 from allocator.offline.numbers import blanks
+from allocator.offline.parsing import Origin, Wanted, read_rows
 from allocator.offline.request import Request
-from allocator.offline.rows import Origin, Rows, Wanted, read_rows
+from allocator.offline.rows import Rows
 from allocator.offline.source import Source, counted
 from allocator.offline.tables import Table
 from allocator.stats.arrays import Bools
@@ -58,6 +59,8 @@ def read_units(source: Source, tables: Sequence[Table], request: Request, notes:
     if is_export:
         notes.append("Users are enrolled more than once, so the rows are the units, and errors are by user.")
         return Reading(replace(units, users=numbered(rows.users)))
+    if user and user_column.is_category(tables, user, request.variant):
+        return Reading(units, user_column.by_repeats(tables, used, request.variant))
     if user_column.repeats_matter(rows.users, rows.variants.codes):
         return Reading(units, unmerged_users=user)
     notes.append(f"A few values of {user} repeat, yet each row counted as a user: --user {user} merges them.")

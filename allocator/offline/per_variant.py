@@ -6,8 +6,9 @@ import numpy as np
 
 from allocator.core.errors import Invalid
 from allocator.offline import user_column
+from allocator.offline.parsing import Wanted, read_rows
 from allocator.offline.request import Request
-from allocator.offline.rows import Rows, Wanted, read_rows
+from allocator.offline.rows import Rows
 from allocator.offline.source import Source
 from allocator.offline.tables import Table
 

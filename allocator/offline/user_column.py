@@ -43,9 +43,17 @@ def by_name(tables: Sequence[Table], used: Collection[str]) -> str | None:
     return next(likely, None)
 
 
+def is_category(tables: Sequence[Table], name: str, variant: str | None) -> bool:
+    """Such as new and returning, under the name "visitor": a few values, each in several variants."""
+    for _, values, variants in _samples(tables, [name], variant):
+        straying = np.unique(values[variants != variants[first_rows(values)][values]])
+        return bool(values.max() < _LEAST_USERS and len(straying) > values.max() / 2)
+    return False
+
+
 def by_repeats(tables: Sequence[Table], used: Collection[str], variant: str | None) -> str | None:
     """Whatever its name, a column with many values that each come back, and nearly always in one variant."""
-    for name, values, variants in _samples(tables, used, variant):
+    for name, values, variants in _samples(tables, _unused(tables, used), variant):
         shares = np.bincount(variants) / len(variants)
         strays = np.count_nonzero(variants != variants[first_rows(values)][values])
         strays_by_chance = (len(values) - values.max() - 1) * (1 - shares @ shares)
@@ -59,11 +67,11 @@ def rows_look_like_users(
     tables: Sequence[Table], used: Collection[str], variant: str | None, rows: int
 ) -> bool:
     """For a file of counts. Days and countries come once in each variant, and users only once."""
-    if by_name(tables, used):
+    if (named := by_name(tables, used)) and not is_category(tables, named, variant):
         return True
     if rows < _LEAST_ROWS:
         return False
-    samples = list(_samples(tables, used, variant))
+    samples = list(_samples(tables, _unused(tables, used), variant))
     return not samples or any(values.max() >= 0.9 * len(values) for _, values, _ in samples)
 
 
@@ -83,9 +91,8 @@ def _unused(tables: Sequence[Table], used: Collection[str]) -> list[str]:
     return [name for name in tables[0].names if fold(name) not in taken and is_in_each_once(name)]
 
 
-def _samples(tables: Sequence[Table], used: Collection[str], variant: str | None) -> Iterator[_Sample]:
-    """Of the columns that could hold ids."""
-    names = _unused(tables, used)
+def _samples(tables: Sequence[Table], names: list[str], variant: str | None) -> Iterator[_Sample]:
+    """Of those columns that could hold ids."""
     if not names:
         return
     heads = [_head(table, [*names, variant] if variant else names) for table in tables]

@@ -111,3 +111,10 @@ def test_users_in_two_variants_can_be_left_out(analyze):
     result = analyze(rows, f"{VIEWS} --mixed-users drop")
     assert totals(result) == [("a", 1, 2), ("b", 2, 7)]
     assert "Left out 1 user (25.00%)" in notes(result)
+
+
+@pytest.mark.parametrize("options", ["--metric views", "--users views --conversions bought"])
+def test_kinds_of_visitor_are_not_taken_for_ids(analyze, options):
+    rows = "".join(f"{kind},{variant},50,3\n" for kind in ("new", "returning") * 3 for variant in "ab")
+    result = analyze("visitor,variant,views,bought\n" + rows, f"--variant variant {options}")
+    assert result["verdict"]["status"] != "invalid"
