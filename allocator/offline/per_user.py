@@ -11,8 +11,9 @@ from allocator.offline.labels import Codes
 from allocator.offline.merging import identical_rows, merged, mixed_rows, renumbered
 from allocator.offline.metrics import MetricColumns, TypedMetric, find_metrics
 from allocator.offline.numbers import blanks
+from allocator.offline.parsing import Origin, Wanted, read_rows
 from allocator.offline.request import Request
-from allocator.offline.rows import Origin, Rows, Wanted, read_rows
+from allocator.offline.rows import Rows
 from allocator.offline.source import Source, counted
 from allocator.offline.tables import Table
 from allocator.stats.arrays import Bools
@@ -43,7 +44,9 @@ def read_units(source: Source, tables: Sequence[Table], request: Request, notes:
     found = find_metrics(request, tables, is_export)
     wanted = _wanted(source, request, found, is_export)
     used = [*request.columns, *wanted.amounts, *wanted.optional]
-    user = request.user or (None if request.independent_rows else user_column.by_name(tables, used))
+    user = request.user
+    if not (user or request.independent_rows) and (user := user_column.by_name(tables, used)):
+        wanted = replace(wanted, guessed=[*wanted.guessed, user])
     rows, origins = read_rows(source, tables, request, replace(wanted, user=user), notes)
     found = [_with_usable_covariate(metric, rows, request, notes) for metric in found]
     units = Units(rows, [metric.typed(rows.numbers, request, is_export) for metric in found])
@@ -56,6 +59,8 @@ def read_units(source: Source, tables: Sequence[Table], request: Request, notes:
     if is_export:
         notes.append("Users are enrolled more than once, so the rows are the units, and errors are by user.")
         return Reading(replace(units, users=numbered(rows.users)))
+    if user and user_column.is_category(tables, user, request.variant):
+        return Reading(units, user_column.by_repeats(tables, used, request.variant))
     if user_column.repeats_matter(rows.users, rows.variants.codes):
         return Reading(units, unmerged_users=user)
     notes.append(f"A few values of {user} repeat, yet each row counted as a user: --user {user} merges them.")
