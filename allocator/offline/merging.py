@@ -51,14 +51,22 @@ def merged(rows: Rows, users: Codes, covariates: Collection[str], notes: list[st
     totals: dict[str, Numbers] = {}
     users = users.astype(np.intp)  # or else each sum would make its own such copy
     for name, values in rows.numbers.items():
-        values = zero_filled(values)
-        # Added up, it would grow with the user's rows, and the treatment can change how many those are.
-        if name in covariates and np.array_equal(values, values[first][users]):
-            totals[name] = values[first]
+        once = _once_for_each(values, users) if name in covariates else None
+        totals[name] = _sums(zero_filled(values), users) if once is None else once
+        if once is not None:
             notes.append(f"{name} is the same on all of a user's rows, so it was counted once for each user.")
-        else:
-            totals[name] = _sums(values, users)
+        elif name in covariates:
+            notes.append(f"{name} differs between a user's rows, so they were added up.")
     return replace(replace(rows, numbers={}, users=None).take(first), numbers=totals)
+
+
+def _once_for_each(values: Numbers, users: Codes) -> Floats | None:
+    """A covariate that is only repeated, blanks aside. Added up, it would grow with the user's rows, and the
+    treatment can change how many those are."""
+    given = ~np.isnan(values)
+    of_user = np.zeros(int(users.max()) + 1)
+    of_user[users[given]] = values[given]
+    return of_user if np.array_equal(of_user[users[given]], values[given]) else None
 
 
 def renumbered(users: Codes, keep: Bools) -> Codes:

@@ -16,6 +16,8 @@ from allocator.stats.capping import capped_per
 
 NO_COVARIATE = "none"
 
+_MOST_EVENTS_EACH = 5
+
 
 @dataclass(frozen=True)
 class MetricColumns:
@@ -41,7 +43,10 @@ class MetricColumns:
     def _type(self, numbers: Mapping[str, Numbers], is_export: bool) -> MetricType:
         """An export does not name its metrics' types, so each of its columns is asked."""
         if self.per:
-            is_mean = self.option == "metric" and not _is_whole(numbers[self.total])
+            # A rate of events is whole, and seldom far above its denominator.
+            total, per = numbers[self.total], numbers[self.per]
+            is_rate = _is_whole(total) and np.nansum(total) <= _MOST_EVENTS_EACH * np.nansum(per)
+            is_mean = self.option == "metric" and not is_rate
             return "mean" if is_mean else "ratio"
         if self.option == "count":
             return "count"
@@ -82,7 +87,7 @@ def find_metrics(request: Request, tables: Sequence[Table], is_export: bool) -> 
         option = options.get(key, "ratio" if is_quotient else "metric")
         if option == "ratio":
             metric = MetricColumns(key, option, *_sides(key, tables[0], "--ratio"))
-        elif is_export and option == "metric" and tables[0].has(per_column(key)):
+        elif is_export and option == "metric" and _has_denominator(key, tables[0]):
             metric = MetricColumns(key, "metric", key, per_column(key))
         elif is_quotient and all(map(tables[0].has, key.split("/"))):
             raise Invalid(f"{key!r} is no column: for one column over another, give --ratio {key}.")
@@ -93,6 +98,15 @@ def find_metrics(request: Request, tables: Sequence[Table], is_export: bool) -> 
         else:
             found.append(_with_own_covariate(metric, tables, is_export))
     return found
+
+
+def _has_denominator(key: str, export: Table) -> bool:
+    """A metric may be named as a denominator is, but only a denominator comes just before these two."""
+    if not export.has(key):
+        return False
+    own = export.names[export.find(key)]
+    columns = [per_column(own), before_column(own), before_column(per_column(own))]
+    return any(export.names[at : at + 3] == columns for at in range(len(export.names)))
 
 
 def _sides(quotient: str, table: Table, option: str) -> tuple[str, str]:

@@ -33,7 +33,8 @@ class Contrast:
     b: Ints
     estimate: Floats
     null_variance: Floats  # if the two are alike
-    variance: Floats  # each with its own spread, unless that of a small variant is suspiciously low
+    own_variance: Floats  # each with its own spread
+    variance: Floats  # the same, unless a small variant's is suspiciously low
     freedom: Floats  # Welch's; infinite for a conversion
     events: Floats  # converters or non-converters, whichever are fewer; for a value, non-zero users
     least_expected: Floats  # the smallest expected count of the pair's table
@@ -195,6 +196,7 @@ def contrast(sample: Sample, a: Ints, b: Ints, *, running: bool = False) -> Cont
         b,
         estimate=ratio(difference, weight),
         null_variance=ratio(null * (users - 1), weight**2 * users),
+        own_variance=ratio(noise_a + noise_b, weight**2),
         variance=ratio(np.maximum(noise_a + noise_b, common / _SLACK), weight**2),
         freedom=freedom,
         events=events,
@@ -206,6 +208,7 @@ def contrast(sample: Sample, a: Ints, b: Ints, *, running: bool = False) -> Cont
     return replace(
         pairs,
         null_variance=pairs.null_variance * design.factor,
+        own_variance=pairs.own_variance * design.factor,
         variance=pairs.variance * design.factor,
         freedom=joint_freedom(freedom, design.freedom),
     )

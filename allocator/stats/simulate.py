@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -185,6 +185,7 @@ def judge(scenario: Scenario, sample: Sample) -> dict[str, Any]:
     measures: dict[str, Any] = {}
     cells = sample.pooled() if split else sample
     naive, reported = all_pairs(sample.pooled()), all_pairs(cells)
+    naive = replace(naive, variance=naive.own_variance)
     tests = (
         # The usual test: all users together, and each variant with its own variance.
         ("naive", naive, holm(naive.p_value(naive.variance)) < alpha),

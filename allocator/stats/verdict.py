@@ -42,7 +42,11 @@ class Standing:
         p, alpha = self.look.p_values(self.sample, self.pairs), np.empty(len(self.pairs.a))
         for family in (self.pairs.a == 0, self.pairs.a > 0):
             alpha[family] = levels(p[family], self.evidence.alpha)
-        return self.look.radius(self.sample, self.pairs, alpha)
+        radius = self.look.radius(self.sample, self.pairs, alpha)
+        if self.evidence.timing or self.sample.binary:
+            return radius
+        # Every user of a file has the same total. Live, that is how a pipeline that sends nothing looks.
+        return np.where(self.pairs.null_variance == 0, 0.0, radius)
 
     @cached_property
     def contested(self) -> Bools:

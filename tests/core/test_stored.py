@@ -112,8 +112,8 @@ def answers(experiment):
 
 
 VALUES = {
-    "metric type": {"metrics": [{"key": "first"}, {"key": "second", "type": "ratio"}, {"key": "third"}]},
-    "rule across fields": {"strategy": "bandit", "metrics": [{"key": "first", "type": "value"}]},
+    "metric type": {"metrics": [{"key": "first"}, {"key": "second", "type": "median"}, {"key": "third"}]},
+    "rule across fields": {"metrics": [{"key": "first", "cap": 5}]},
     "unit": {"unit": "household"},
     "strategy": {"strategy": "switchback"},
     "targeting": {"targeting": {"age": {"about": 18}}},

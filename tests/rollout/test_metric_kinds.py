@@ -156,7 +156,9 @@ def test_mixed_currencies_are_withheld_unless_the_metric_names_one(node, event):
     assert "JPY and USD" in report["verdict"]["summary"]
     assert (both(node, key, "total", 1), dollars["other_currency_events"]) == (1_500, 10)
     assert {row["any"] for row in node.export(key)} == {""}
-    node.do(key, "stop")
+    node.edit(key, metrics=[one | {"currency": "USD"} for one in node.show(key)["metrics"]])
+    eventually(lambda: allocation(node, key)["alarms"] == [])
+    assert both(node, key, "total") == 1_500
 
 
 def test_a_guardrail_whose_events_have_no_value_is_never_healthy(node, event):
@@ -214,3 +216,40 @@ def test_a_bandit_learns_a_click_rate_under_any_unit(node, event, unit):
     eventually(lambda: allocation(node, key)["weights"]["b"] == pytest.approx(0.9))
     assert allocation(node, key)["posteriors"] == {}
     node.do(key, "stop")
+
+
+def test_a_segment_with_no_value_in_the_metrics_currency_is_not_zero(node, event):
+    metrics = [{"key": "usd", "event": event, "type": "value", "currency": "USD"}]
+    key = node.create(metrics=metrics, dimensions=["country"])
+    for country, order in {"US": {"value": 5}, "KR": {"value": 7_000, "currency": "KRW"}, "DE": {}}.items():
+        visit(node, key, ids(10, country), attributes={"country": country})
+        node.send([{"user_id": user, "event": event, **order} for user in ids(10, country)])
+    found = {
+        one["value"]: (
+            one["metrics"][0]["withheld"],
+            one["metrics"][0]["other_currency_events"],
+            rows(one)["a"]["mean"],
+        )
+        for one in node.results(key, by="country")["segments"]
+    }
+    assert found == {
+        "US": (None, 0, 5),
+        "KR": ("mixed_currencies", 10, None),
+        "DE": ("missing_values", 0, None),
+    }
+
+
+def test_refunds_that_count_and_names_that_match_nothing_are_said(node, event):
+    key = node.create(
+        metrics=[
+            {"key": "orders", "event": event, "type": "count"},
+            {"key": "rate", "event": event, "type": "ratio", "per": "misspelt"},
+            {"key": "in-app", "event": event, "where": {"platfrom": ["ios"]}},
+        ]
+    )
+    visit(node, key, ["ann"])
+    node.send([{"user_id": "ann", "event": event, "value": value} for value in (5, -5)])
+    notes = " ".join(node.results(key)["notes"])
+    assert "orders with a negative value (1)" in notes
+    assert "No event has counted for the denominator of rate" in notes
+    assert "No event has counted for in-app" in notes

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from allocator.core import limits
 from tests.harness.api import ok
 from tests.harness.waiting import eventually
 from tests.service.test_kept_events import archived
@@ -22,10 +21,6 @@ def send(node, event, *details):
 def check_kept(node, event, column, expected):
     query = f"SELECT {column} WHERE event = ? ORDER BY batch, position"
     eventually(lambda: [value for (value,) in archived(node, "events", query, event)] == expected)
-
-
-def causes(receipt):
-    return [rejection["detail"] for rejection in receipt["rejected"]]
 
 
 def test_only_the_properties_that_a_metric_tests_are_kept_as_lists_of_text(node, event):
@@ -59,9 +54,6 @@ def test_user_id_and_currency_are_the_events_own_unless_its_properties_have_them
     )
     kept = ['{"currency":["EUR"],"user_id":["7"]}', '{"currency":["gems"],"user_id":["seller"]}']
     check_kept(node, event, "properties", [*kept, None, '{"user_id":["u1"]}'])
-    assert causes(send(node, event, {"currency": {}})) == [
-        "currency must be text, such as USD, not an object."
-    ]
 
 
 def test_a_currency_is_kept_in_capitals_even_if_no_metric_uses_the_event(node, event):
@@ -69,32 +61,21 @@ def test_a_currency_is_kept_in_capitals_even_if_no_metric_uses_the_event(node, e
     check_kept(node, event, "currency", ["USD", "KRW", "840", None, None, None, None])
 
 
-def test_what_is_odd_loses_no_event_while_no_metric_depends_on_it(node, event):
-    node.create(metrics=[{"key": "m", "event": event, "type": "value"}])
-    odd = [{"properties": one} for one in ODD_PROPERTIES] + [{"currency": one} for one in ODD_CURRENCIES]
-    assert send(node, event, *(one | {"value": 1} for one in odd))["accepted"] == len(odd)
-    check_kept(node, event, "coalesce(properties, currency)", [None] * len(odd))
+def test_an_odd_property_is_missing_and_loses_no_other_metric_its_event(node, event):
+    key = node.create(metrics=[{"key": "m", "event": event, "type": "count"}])
+    node.create(start=False, metrics=[{"key": "m", "event": event, "where": {"p": ["x"]}}])
+    node.assign(key, "u1")
+    send(node, event, *({"properties": one} for one in ODD_PROPERTIES))
+    check_kept(node, event, "properties", [None] * len(ODD_PROPERTIES))
+    assert node.total(key, "total") == len(ODD_PROPERTIES)
 
 
-def test_an_unreadable_property_that_a_metric_tests_is_rejected_with_the_cause(node, event):
-    node.create(metrics=[{"key": "m", "event": event, "where": {"p": ["x"]}}])
-    must_be = "but a metric tests it: it must be text, a number, a boolean or a list of those."
-    assert causes(send(node, event, *({"properties": one} for one in ODD_PROPERTIES))) == [
-        "properties must be an object, not text: a metric tests its p.",
-        "properties must be an object, not a number: a metric tests its p.",
-        "properties must be an object, not an array: a metric tests its p.",
-        f"properties.p holds an object, {must_be}",
-        f"properties.p holds an array, {must_be}",
-        "properties.p is too long: those that metrics test come to 20010 bytes, and the limit is 16384.",
-        f"properties.p has 501 values; the limit is {limits.PROPERTY_VALUES}.",
-    ]
-
-
-def test_an_unreadable_currency_is_rejected_where_it_decides_whether_a_value_counts(node, event):
-    node.create(metrics=[{"key": "m", "event": event, "type": "value", "currency": "USD"}])
-    receipt = send(node, event, *({"currency": one, "value": 5} for one in ODD_CURRENCIES), {"currency": {}})
-    assert [cause.split()[0] for cause in causes(receipt)] == ["currency"] * len(ODD_CURRENCIES)
-    assert receipt["accepted"] == 1
+def test_an_odd_currency_is_another_one(node, event):
+    key = node.create(metrics=[{"key": "m", "event": event, "type": "value", "currency": "USD"}])
+    node.assign(key, "u1")
+    send(node, event, *({"currency": one, "value": 5} for one in [*ODD_CURRENCIES, "USD"]))
+    eventually(lambda: node.total(key, "total") == 5)
+    assert node.results(key)["metrics"][0]["other_currency_events"] == len(ODD_CURRENCIES)
 
 
 @pytest.mark.parametrize("unit", ["user", "request"])

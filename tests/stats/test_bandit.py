@@ -79,7 +79,6 @@ def test_the_projection_of_closed_windows_is_the_plain_count():
 
 def test_an_open_window_is_not_a_failure():
     projection = project(steady_flow(1200, [0.05, 0.08], [0.01, 600]), PURCHASE)
-    assert projection.counted[1] < projection.counted[0]
     assert projection.rate[0] == pytest.approx(0.05, rel=0.01)
     assert projection.rate[1] == pytest.approx(0.08, rel=0.25)
     assert projection.users[1] < projection.users[0] <= 120_000

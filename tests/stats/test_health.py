@@ -6,7 +6,7 @@ from scipy import stats
 
 from allocator.stats.health import health
 from allocator.stats.srm import srm_p_value
-from tests.stats.builders import CRASH, PURCHASE, finished, grid, live
+from tests.stats.builders import CRASH, HOUR, PURCHASE, finished, grid, in_cohorts, live
 
 
 def guarded(users, crashes, **changes):
@@ -50,14 +50,47 @@ def test_a_ramp_needs_users_even_without_a_guardrail():
 
 
 def test_no_harm_seen_yet_is_not_health():
-    found = guarded([1000, 1000], [10, 14])
+    found = guarded([7000, 7000], [60, 90])
     assert found.harmed == ()
-    assert found.waiting_for == ("enough data on crash to have seen harm in b (24 of 150 events)",)
+    assert found.waiting_for == ("enough data on crash to rule out 25% harm in b (108% is still possible)",)
+    assert "too few events" in guarded([1000, 1000], [0, 0]).waiting_for[0]
 
 
-def test_enough_events_or_a_doubling_ruled_out_is_health():
-    assert guarded([7000, 7000], [60, 90]).waiting_for == ()
-    assert guarded([5000, 5000], [50, 45]).waiting_for == ()
+def test_health_is_real_harm_ruled_out():
+    assert guarded([40_000] * 2, [400, 405]).waiting_for == ()
+    assert guarded([5000, 5000], [50, 15]).waiting_for == ()
+
+
+@pytest.mark.parametrize(("tolerance", "harmed", "is_healthy"), [(0, 1, False), (30, 0, True)])
+def test_harm_within_the_tolerance_is_accepted(tolerance, harmed, is_healthy):
+    found = guarded([100_000] * 2, [2000, 2500], metrics=(PURCHASE, replace(CRASH, tolerance=tolerance)))
+    assert (len(found.harmed), found.waiting_for == ()) == (harmed, is_healthy)
+
+
+def test_a_high_rate_is_judged_on_its_failures():
+    success = (PURCHASE, replace(CRASH, goal="higher"))
+    assert guarded([500] * 2, [475, 465], metrics=success).waiting_for != ()
+    assert guarded([20_000] * 2, [19_000, 18_990], metrics=success).waiting_for == ()
+
+
+def test_a_stage_is_judged_on_its_own_users():
+    def waiting(users, crashes):
+        cohorts = [2 * HOUR, 60], [[90_000] * 2, users], [[0, 0]] * 2, [[900, 900], crashes]
+        return health(in_cohorts(*cohorts, stage_age=HOUR)).waiting_for
+
+    assert waiting([0, 0], [0, 0])[:2] == ("100 users in a (0 so far)", "100 users in b (0 so far)")
+    assert "rule out 25% harm" in waiting([2_000] * 2, [20, 20])[0]
+    assert waiting([40_000] * 2, [400, 400]) == ()
+
+
+def test_harm_that_begins_late_is_found_among_the_latest_users():
+    users, crashes = [[10**6] * 2, [7_000] * 2], [[10_000] * 2, [70, 150]]
+    (harm,) = health(in_cohorts([2 * HOUR, 60], users, [[0, 0]] * 2, crashes)).harmed
+    assert harm.sentence.endswith("1.14 points higher than in a, on the latest 220 events.")
+    assert (harm.events, harm.age) == (20_220, 60)
+    merged = live(np.sum(users, axis=0), [0, 0], np.sum(crashes, axis=0))
+    assert health(merged).harmed == ()
+    assert len(health(replace(merged, paused_for=frozenset({("crash", "b")}))).harmed) == 1
 
 
 def test_harm_is_named():

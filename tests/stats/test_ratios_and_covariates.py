@@ -7,6 +7,8 @@ from pyarrow import table
 from allocator.core.cells import Group
 from allocator.counting.cells import Users
 from allocator.stats.bandit import weights_from_effects
+from allocator.stats.capping import capped_per
+from allocator.stats.guardrails import guards
 from tests.stats.units import effect_in, error_of, evidence_on, report_on
 
 
@@ -140,7 +142,14 @@ def test_one_huge_order_is_named_and_the_capped_effect_is_that_of_a_cap(kind):
     assert any("One unit in b, with a total of 50,000" in note for note in found.notes)
     capped, expected = (
         metric.variants[1].capped_effect,
-        effect_in(report_on(kind, slots, np.minimum(spent, metric.capped_at), per)),
+        effect_in(
+            report_on(
+                kind,
+                slots,
+                np.minimum(spent, metric.capped_at),
+                per if per is None else capped_per(spent, per, metric.capped_at),
+            )
+        ),
     )
     assert (capped.estimate, *capped.interval) == pytest.approx((expected.estimate, *expected.interval))
     assert capped.interval[1] < 0 < effect_in(found).estimate
@@ -174,3 +183,39 @@ def test_where_users_repeat_errors_are_statsmodels_by_user(kind):
         assert (effect.estimate, error_of(effect)) == pytest.approx((fit.params[1], fit.bse[1]), rel=3e-3)
         assert fit.bse[1] > 1.3 * by_row.bse[1]
     assert holdout.interval == pytest.approx(regression(held)[0].conf_int()[0], rel=5e-3)
+
+
+@pytest.mark.parametrize("kind", ["value", "mean"])
+def test_a_guardrail_is_judged_on_totals_cut_at_a_power_of_two(kind):
+    rng = np.random.default_rng(0)
+    slots, orders = rng.integers(2, size=20_000), rng.poisson(0.1, 20_000)
+    each = rng.lognormal(3.5, 0.8, 20_000) * (1 - 0.3 * slots)
+    each[np.flatnonzero(slots * orders)[0]] = 50_000
+    per = orders if kind == "mean" else None
+    evidence, _ = evidence_on(kind, slots, [each * orders, per], guardrail=True, sized=[0])
+    cut = np.minimum(each, 256) * orders if kind == "mean" else np.minimum(each * orders, 256)
+    (guard,), expected = guards(evidence), effect_in(report_on(kind, slots, cut, per))
+    assert guard.loss.pairs.estimate[0] == pytest.approx(expected.estimate)
+    assert guard.loss.pairs.half_width(0.05)[0] == pytest.approx(expected.interval[1] - expected.estimate)
+    assert guard.status(0) == "harmed"
+
+
+def test_harm_that_lies_only_in_the_largest_values_is_not_capped_away():
+    slots, total, calls = latencies(0)
+    total[np.flatnonzero(slots)[:80]] *= 300
+    evidence, _ = evidence_on(
+        "mean", slots, [total, calls], goal="lower", guardrail=True, tolerance=5, sized=[0]
+    )
+    assert guards(evidence)[0].status(0) == "harmed"
+
+
+def test_a_cap_on_a_mean_leaves_the_mean_of_a_unit_with_many_events():
+    assert capped_per([150, 50_000, -300, 90], [3, 2, 6, 3], 100) == pytest.approx([2, 1, 2, 3])
+
+
+def test_a_capped_effect_keeps_its_precision_beside_a_vast_value():
+    slots, values = np.arange(2_000) % 2, np.random.default_rng(0).normal(0.2, 0.05, 2_000)
+    values[1] = 1e9
+    (metric,) = report_on("value", slots, values).metrics
+    expected = effect_in(report_on("value", slots, np.minimum(values, metric.capped_at)))
+    assert metric.variants[1].capped_effect.interval == pytest.approx(expected.interval, rel=1e-3)

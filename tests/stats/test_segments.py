@@ -5,7 +5,8 @@ import pytest
 import statsmodels.api as sm
 from statsmodels.stats.multitest import multipletests
 
-from allocator.counting.cells import Segments
+from allocator.core.cells import Group
+from allocator.counting.cells import Segments, Users
 from allocator.stats.report import report
 from allocator.stats.segments import split_report
 from tests.stats.units import effect_in, evidence_on, report_on
@@ -68,3 +69,17 @@ def test_a_day_whose_windows_are_open_does_not_pass_for_a_smaller_effect():
     assert [one.value[-1] for one in early.segments] == list("1234")
     assert final.heterogeneity["m"] < 1e-6 < 0.05 < early.heterogeneity["m"]
     assert not any(one.stands_out for one in early.segments)
+
+
+def test_rare_values_do_not_hide_that_users_repeat():
+    rng, people = np.random.default_rng(0), np.repeat(np.arange(400), 20)
+    groups = np.where(people < 80, Group.HOLDOUT, Group.COMPARED)
+    slots, clicked = (
+        rng.integers(2, size=8_000) * (people >= 80),
+        rng.random(8_000) < rng.beta(1, 3, 400)[people],
+    )
+    sessions = Segments("session", list(map(str, range(8_000))), np.arange(8_000))
+    users = Users(people, np.where(people < 80, 1, 0.5))
+    found = report_on("conversion", slots, clicked, groups=groups, users=users, segments=sessions)
+    (other,) = found.segments
+    assert other.metrics[0].groups.holdout == found.metrics[0].groups.holdout

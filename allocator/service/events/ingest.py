@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from allocator.core import events, limits
 from allocator.core.errors import Invalid, TooLarge, Unavailable
-from allocator.core.event_details import NOTHING_WANTED, Wanted, add_details
+from allocator.core.event_details import add_details, wanted_properties
 from allocator.core.events import Event
 from allocator.core.experiment import Experiment
 from allocator.core.ids import assignment_in, quoted, ticket_in
@@ -48,7 +48,7 @@ class Listeners:
             names: set[str] = set()
             for metric in experiment.definition.metrics:
                 names |= metric.event_names
-                if metric.properties or metric.currency:
+                if metric.properties:
                     particular[metric.event_name].append(metric)
             if experiment.definition.unit == "request":
                 self.by_draw |= names
@@ -56,7 +56,7 @@ class Listeners:
             else:
                 self.by_user |= names
         self.used = self.by_user | self.by_draw
-        self.wanted = {name: Wanted.by(metrics) for name, metrics in particular.items()}
+        self.wanted = {name: wanted_properties(metrics) for name, metrics in particular.items()}
 
 
 class Ingester:
@@ -88,7 +88,7 @@ class Ingester:
                 if assignment:
                     _read_assignment(event, assignment, listeners)
                 if name in wanted or "currency" in sent:
-                    add_details(event, sent, wanted.get(name, NOTHING_WANTED))
+                    add_details(event, sent, wanted.get(name, ()))
                 if name not in used:
                     events.check_unknown_name(name)
                     ignored[name] += 1
