@@ -20,8 +20,9 @@ from allocator.stats.sums import Sample
 VERDICT_EVENTS = 100.0
 
 _LEAST_EXPECTED = 5
-# Up to this, a small variant's own variance may fall below the pair's by chance, and do no harm.
-_SLACK = 1.25
+# A variant may have missed the rare, large totals if it has under this share of a pair, or its users are worth
+# under this many events. Its variance may then fall only so far below the pair's.
+_SMALL_SHARE, _FEW_EVENTS, _SLACK = 0.15, 100, 1.25
 _CELLS_IN_CACHE = 16_384
 
 
@@ -191,16 +192,20 @@ def contrast(sample: Sample, a: Ints, b: Ints, *, running: bool = False) -> Cont
         spare_b = np.maximum(np.minimum(users_b - epochs, measured_b - 1), 1)
         welch = ratio((noise_a + noise_b) ** 2, noise_a**2 / spare_a + noise_b**2 / spare_b)
         freedom = np.where(np.isnan(welch), spare_a + spare_b, welch)
+    smaller, larger = np.minimum(users_a, users_b), np.maximum(users_a, users_b)
+    least_expected = ratio(smaller * events, users)
+    worth = np.fmin(least_expected, ratio(size**2 * users, common * larger))  # users * mean² / variance
+    is_small = (smaller < _SMALL_SHARE * users) | (worth < _FEW_EVENTS)
     pairs = Contrast(
         a,
         b,
         estimate=ratio(difference, weight),
         null_variance=ratio(null * (users - 1), weight**2 * users),
         own_variance=ratio(noise_a + noise_b, weight**2),
-        variance=ratio(np.maximum(noise_a + noise_b, common / _SLACK), weight**2),
+        variance=ratio(np.maximum(noise_a + noise_b, is_small * common / _SLACK), weight**2),
         freedom=freedom,
         events=events,
-        least_expected=ratio(np.minimum(users_a, users_b) * events, users),
+        least_expected=least_expected,
     )
     if sample.repeats is None:
         return pairs

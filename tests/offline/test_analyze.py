@@ -12,7 +12,7 @@ from allocator.core.errors import Invalid
 from allocator.stats.report import report
 from allocator.stats.results import Report
 from tests.offline.files import BY_VARIANT, totals
-from tests.stats.builders import live
+from tests.stats.builders import finished
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "analysis"
 BY_USER = "--variant variant --metric bought --metric spend"
@@ -165,7 +165,7 @@ def test_an_export_gives_the_live_reports_effects(analyze, tmp_path, epoch):
                 ["u", name, "bandit", at, 0.5, "", int(n < bought[at, variant])] for n in range(count)
             )
     result = analyze(None, f"--variant variant --metric purchase {epoch}")
-    expected = report(live(users, bought, variants=("old", "-10%"), bandit=True))
+    expected = report(finished(users, bought, variants=("old", "-10%"), bandit=True))
     assert msgspec.convert(result, Report).metrics[0].variants == expected.metrics[0].variants
     assert [group["users"] for group in result["metrics"][0]["groups"].values()] == [9, 9]
     assert result["bandit"]["saved"] == pytest.approx(expected.bandit.saved, rel=0.2)

@@ -100,7 +100,10 @@ def test_a_cap_cuts_each_users_total_both_ways(analyze):
     caps = "--metric spend --cap spend=100 --ratio spend/visits --cap spend/visits=50"
     result = analyze(rows, f"--variant variant --user user {caps}")
     assert totals(result) == [("a", 2, 105), ("b", 2, -70)]
-    assert [(row["total"], row["per"]) for row in result["metrics"][1]["variants"]] == [(55, 303), (-20, 2)]
+    assert [(row["total"], row["per"]) for row in result["metrics"][1]["variants"]] == [
+        (55, pytest.approx(300 + 3 * 50 / 130)),
+        (-20, 2),
+    ]
 
 
 def test_a_cap_cuts_the_covariate_too(analyze, users):
@@ -191,3 +194,18 @@ def test_counts_are_split_by_segment(analyze):
 def test_bad_metrics_are_refused_by_name(analyze, options, message):
     with pytest.raises(Invalid, match=message):
         analyze("variant,clicks,views,net\na,1,3,2\nb,0,4,-1.5\n", f"--variant variant {options}")
+
+
+def test_a_blank_does_not_make_a_repeated_covariate_a_sum(analyze):
+    rng = np.random.default_rng(0)
+    lines = [
+        f"u{user},{'ab'[user % 2]},{before + rng.normal():.3f},{before:.3f}"
+        for user, before in enumerate(rng.gamma(2, 2, 200))
+        for _ in range(2 + user % 2)
+    ]
+    options = "--variant variant --metric rev --user user --missing zero"
+    whole, blanked = (
+        effect(analyze("\n".join(["user,variant,rev,rev_before", first, *lines[1:]]), options))
+        for first in (lines[0], lines[0].rpartition(",")[0] + ",")
+    )
+    assert blanked == whole

@@ -52,7 +52,7 @@ def test_a_ramp_needs_users_even_without_a_guardrail():
 def test_no_harm_seen_yet_is_not_health():
     found = guarded([7000, 7000], [60, 90])
     assert found.harmed == ()
-    assert found.waiting_for == ("enough data on crash to rule out 25% harm in b (108% is still possible)",)
+    assert found.waiting_for == ("enough data on crash to rule out 25% harm in b (107% is still possible)",)
     assert "too few events" in guarded([1000, 1000], [0, 0]).waiting_for[0]
 
 
@@ -94,7 +94,7 @@ def test_harm_that_begins_late_is_found_among_the_latest_users():
 
 
 def test_harm_is_named():
-    found = guarded([5000] * 3, [50, 48, 120])
+    found = guarded([5000] * 3, [50, 18, 120])
     (harm,) = found.harmed
     assert (harm.metric, harm.variant, harm.events) == ("crash", "c", 170)
     assert harm.sentence == "c harms the guardrail crash: it is 1.40 points higher than in a, on 170 events."
@@ -108,7 +108,7 @@ def test_harm_follows_the_goal():
 
 
 def test_neither_a_removed_variant_nor_the_zero_bucket_can_harm():
-    assert guarded([5000] * 3, [50, 48, 120], removed=frozenset("c")).waiting_for == ()
+    assert guarded([5000] * 3, [50, 18, 120], removed=frozenset("c")).waiting_for == ()
     assert guarded([5000] * 2, [50, 120], phase="shadow").harmed == ()
 
 

@@ -37,7 +37,7 @@ def test_a_guardrail_judges_the_rate_among_its_users():
     assert health(live(EVERYONE, PURCHASES, crashes)).harmed
     same_rate = with_late_crashes([[0, 0], [250, 1000]], crashes)
     assert not health(same_rate).harmed
-    assert report(same_rate).metrics[1].guardrail == "healthy"
+    assert report(same_rate).metrics[1].variants[1].effect.estimate == 0
 
 
 def test_the_sample_ratio_is_checked_on_everyone():

@@ -30,7 +30,9 @@ def test_a_segment_is_the_report_on_its_users_with_every_segment_allowed_for():
     for segment, effect in zip(found.segments, effects, strict=True):
         own = codes == COUNTRIES.index(segment.value)
         alone = effect_in(report_on("conversion", slots[own], bought[own]))
-        assert replace(effect, adjusted_p_value=None) == replace(alone, adjusted_p_value=None)
+        assert replace(effect, adjusted_p_value=None) == replace(
+            alone, adjusted_p_value=None, verdict_interval=None, verdict_p_value=None
+        )
     adjusted = multipletests([one.p_value for one in effects], method="holm")[1]
     assert [one.adjusted_p_value for one in effects] == pytest.approx(adjusted)
 

@@ -20,7 +20,7 @@ def test_a_simulated_run_is_judged_as_the_report_would_judge_it(rates):
         effect = once.metrics[0].variants[-1].effect
         assert judged["reported estimate"][run] == pytest.approx(effect.estimate)
         looks = (report(live(users[:n], conversions[:n], weights=None)) for n in range(1, 11))
-        assert judged["sequential rejection"][run] == any(look.verdict.winners for look in looks)
+        assert judged["sequential rejection"][run] == any(look.verdict.beaten for look in looks)
 
 
 def test_a_seed_fixes_the_result_and_progress_counts_every_run():
