@@ -100,7 +100,7 @@ def late_harm(runs: int) -> Iterator[Gate]:
         (0.01, 2, 10**5, 6_000),
         (0.05, 1.5, 10**6, None),
     ):
-        median = float(np.median([caught(rate, times, clean) for _ in range(runs // 20)]))
+        median = float(np.median([caught(rate, times, clean) for _ in range(runs // 10)]))
         name = f"Median users a variant to catch {rate:.0%} times {times:g}, after {clean:,} clean"
         yield within(name, median, high=most, form=",.0f")
 

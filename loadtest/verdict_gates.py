@@ -177,6 +177,8 @@ def uneven(runs: int) -> Iterator[Gate]:
         pairs = all_pairs(sample((19_000, 1_000), paying, spend))
         missed = np.mean(np.abs(pairs.estimate) > pairs.half_width(0.05))
         yield within(f"A/A at 95/5, the row's interval leaves out 0: {name}", missed, high=0.065)
+        pairs = all_pairs(sample((16_000, 4_000), paying, spend))
+        yield within("  at 80/20", np.mean(np.abs(pairs.estimate) > pairs.half_width(0.05)), high=0.065)
         even = sample((10_000, 10_000), paying, spend)
         welch = (even.scatter / (10_000 * 9_999)).sum(axis=-1)
         yield within(

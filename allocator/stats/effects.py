@@ -20,9 +20,9 @@ from allocator.stats.sums import Sample
 VERDICT_EVENTS = 100.0
 
 _LEAST_EXPECTED = 5
-# A variant may have missed the rare, large totals if it has under this share of a pair, or its users are worth
-# under this many events. Its variance may then fall only so far below the pair's.
-_SMALL_SHARE, _FEW_EVENTS, _SLACK = 0.15, 100, 1.25
+# A variant may have missed the rare, large totals if it has under this share of a pair, or its users are
+# worth under this many events. Its variance may then fall only so far below the pair's.
+_SMALL_SHARE, _FEW_EVENTS, _SLACK = 0.15, 50, 1.25
 _CELLS_IN_CACHE = 16_384
 
 

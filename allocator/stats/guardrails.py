@@ -15,8 +15,8 @@ from allocator.stats.results import GuardrailStatus
 from allocator.stats.sums import Evidence, Metric, Sample
 
 # How a guardrail's alpha is shared. The first two overlap, and neither spends all that it is given: looked at
-# after every event, they spend three quarters of it. Uncapped totals show harm that lies in the largest.
-FOR_ALL_USERS, _FOR_THE_LATEST, _FOR_UNCAPPED = 0.4, 0.8, 0.2
+# after every event, they spend about 0.8 of it. Uncapped totals show harm that lies in the largest.
+FOR_ALL_USERS, _FOR_THE_LATEST, _FOR_UNCAPPED = 0.4, 0.9, 0.2
 _LEAST_AGE_TO_PROJECT = 60.0  # seconds
 
 

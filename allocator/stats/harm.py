@@ -20,7 +20,7 @@ _SCALE = 10.0
 _ENOUGH_ALIKE = 100  # units that all have one value
 # The recent windows' alpha is spent evenly until about this many events, and ever more slowly after.
 _LONG_RUN = 25_000.0
-RECENT_EVENTS = 150.0  # in the smallest window
+RECENT_EVENTS = 175.0  # in the smallest window
 RECENT_GROWTH = 3.0  # from each window to the next
 
 
