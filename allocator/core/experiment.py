@@ -65,6 +65,8 @@ class Experiment(Record):
     created_at: int
     updated_at: int
     revived_at: int = 0  # when a restore brought it back, which undoes any earlier deletion
+    # Until then an earlier experiment gave the same users the same variants, so their past is no covariate.
+    salt_used_until: int = 0
     version: int = 1
     definition: Definition
     slots: list[Slot]

@@ -21,6 +21,7 @@ _SCHEMA = pa.schema(
         "closed_at": pa.int64(),
         "period_length": pa.int64(),
         "has_carried_totals": pa.bool_(),
+        "past_from": pa.int64(),  # earlier events are no covariate
         "users_repeat": pa.bool_(),
         "is_bandit": pa.bool_(),
         "stage_since": pa.int64(),
@@ -83,6 +84,7 @@ def _phase(experiment: Experiment, name: PhaseName, kept_since: int) -> Row:
         "closed_at": phase.closed_at or _NEVER,
         "period_length": experiment.periods(name).length or None,
         "has_carried_totals": kept_since > 0,
+        "past_from": _NEVER if definition.users_repeat else experiment.salt_used_until,
         "users_repeat": definition.users_repeat,
         "is_bandit": definition.strategy == "bandit",
         "stage_since": experiment.stage_began if name == "live" else None,

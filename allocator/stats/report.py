@@ -103,7 +103,7 @@ def _notes_on(evidence: Evidence, metric: Metric, outlier: Outlier | None) -> It
     if metric.unbalanced:
         yield (
             f"The variants already differed on {metric.key} before enrolment, so its variance is not "
-            "reduced. An earlier experiment with the same key or salt may have treated the same users."
+            "reduced. Another experiment with the same salt may have treated the same users."
         )
     if outlier:
         capped = f"; beside the plain effect is that with a cap of {outlier.cap:,g}" if outlier.cap else ""

@@ -7,10 +7,11 @@ import numpy as np
 
 from allocator.stats import families
 from allocator.stats.arrays import Floats
+from allocator.stats.effects import against_control
 from allocator.stats.families import DRAWS, Fit
 from allocator.stats.plain import number, span
 from allocator.stats.results import Candidate, Modelled, RevenueModel
-from allocator.stats.sums import Evidence, Metric
+from allocator.stats.sums import Evidence, Metric, Sample
 
 MIN_PAYERS = 10
 
@@ -23,6 +24,7 @@ _FAMILIES: dict[str, Callable[[Floats], Fit]] = {
 # Times 1/√n, a Kolmogorov distance that the true family, once fitted, seldom reaches.
 _DISTANCE = 1.25
 _TOLERATED_DISTANCE = 0.02
+_TOLERATED_BIAS = 0.5  # standard errors
 _UNLIKELY = 0.001
 _LAST_DIGITS = 1e-9
 # Among fewer payers, there may be none of a kind that spends this many times the rest's mean.
@@ -78,7 +80,7 @@ def revenue_model(evidence: Evidence, metric: Metric) -> RevenueModel:
     rng = np.random.default_rng(0)
     with np.errstate(over="ignore"):
         means = [_mean_draws(rng, v, fit, best.mixed) for v, fit in zip(fitted, best.fits, strict=True)]
-    if fault := _fault(best, fitted, means):
+    if fault := _fault(best, fitted, means) or _confounding(sample):
         unfit = f"The best candidate, {best.name}, {fault}, so it gives no probability."
         return RevenueModel(best.name, ranking, usable=False, variants=list(rows.values()), note=unfit)
     for at, (key, draws) in enumerate(zip(variants, means, strict=True)):
@@ -91,11 +93,7 @@ def revenue_model(evidence: Evidence, metric: Metric) -> RevenueModel:
             interval=span(low, high + abs(middle) * _unseen(fitted[at].payers)),
             prob_beat_control=float(wins.mean()) if at else None,
         )
-    several = np.count_nonzero(sample.users.any(axis=1)) > 1
-    note = (
-        "The model pools the epochs, so a trend can bias it; the effects allow for one." if several else None
-    )
-    return RevenueModel(best.name, ranking, usable=True, variants=list(rows.values()), note=note)
+    return RevenueModel(best.name, ranking, usable=True, variants=list(rows.values()), note=None)
 
 
 def _unseen(payers: float) -> float:
@@ -175,3 +173,11 @@ def _fault(best: _Fitted, variants: list[_Variant], means: list[Floats]) -> str 
     if any(np.isinf(draws).mean() > _UNLIKELY for draws in means):
         return "may have an infinite mean"
     return None
+
+
+def _confounding(sample: Sample) -> str | None:
+    """A model pools the epochs, and would take a trend under changing weights for an effect."""
+    sample = sample.without_covariate()
+    inside, pooled = against_control(sample), against_control(sample.pooled())
+    is_biased = np.abs(pooled.estimate - inside.estimate) > _TOLERATED_BIAS * np.sqrt(pooled.own_variance)
+    return "pools epochs that differ too much" if is_biased.any() else None

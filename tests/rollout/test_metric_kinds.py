@@ -253,3 +253,16 @@ def test_refunds_that_count_and_names_that_match_nothing_are_said(node, event):
     assert "orders with a negative value (1)" in notes
     assert "No event has counted for the denominator of rate" in notes
     assert "No event has counted for in-app" in notes
+
+
+def test_a_rerun_under_the_same_key_takes_no_covariate_from_the_first_run(node, event):
+    metrics = [{"key": "visits", "event": event, "type": "count"}]
+    key = node.create(metrics=metrics)
+    node.send([{"user_id": "ann", "event": event, "timestamp": time.time() - 60}])
+    visit(node, key, ["ann"])
+    assert [row["visits_before"] for row in node.export(key)] == ["1"]
+    node.do(key, "stop")
+    assert node.http.delete(f"/admin/experiments/{key}").is_success
+    node.create(key, metrics=metrics)
+    visit(node, key, ["ann"])
+    assert [row["visits_before"] for row in node.export(key)] == ["0"]

@@ -5,8 +5,10 @@ import pytest
 from scipy import integrate, stats
 
 from allocator.stats import families
+from allocator.stats.report import report
 from allocator.stats.revenue import revenue_model
 from tests.stats.builders import REVENUE, spending
+from tests.stats.units import evidence_on
 
 TRUTHS = {
     "normal": stats.norm(50, 8),
@@ -124,3 +126,14 @@ def test_a_sample_of_the_payers_stands_for_them_all():
     a, b = customers(TRUTHS["lognormal"]), customers(TRUTHS["lognormal"], seed=1)
     sampled = model(a, b, payers={"revenue": (a[:500], b[:500])})
     assert sampled.variants[0].mean == pytest.approx(a.mean(), rel=0.1)
+
+
+@pytest.mark.parametrize(("trend", "usable"), [(1.0, True), (1.3, False)])
+def test_a_trend_under_changing_weights_leaves_no_usable_model(trend, usable):
+    rng, epochs = np.random.default_rng(0), np.arange(4_000) // 2_000
+    slots = (rng.random(4_000) < np.where(epochs, 0.6, 0.4)).astype(int)
+    spent = rng.lognormal(3, 0.8, 4_000) * trend**epochs
+    evidence, _ = evidence_on("value", slots, [spent], epochs=epochs)
+    model = report(replace(evidence, payers={"m": (spent[slots == 0], spent[slots == 1])})).metrics[0].model
+    assert model.usable is usable
+    assert usable or "pools epochs" in model.note

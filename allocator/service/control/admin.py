@@ -54,7 +54,7 @@ class Admin:
         if not await self._node.catalog.read([experiment_key(key)]):
             if if_match:
                 raise Stale(f"If-Match was sent, but {key} does not exist: leave it out to create one.")
-            created = _created(key, definition)
+            created = await self._created(key, definition)
             if revision := await self.save(Stored(created.experiment, ""), created, author):
                 await self._obeyed(revision)
                 return created.experiment, True
@@ -80,7 +80,7 @@ class Admin:
             experiment = found[0].experiment
             change = editing.edit(experiment, clock.now(), await self._as_edit(experiment, definition))
         else:
-            change = _created(key, definition)
+            change = await self._created(key, definition)
         if change:
             editing.check_layer_is_free(change.experiment, await self.all())
 
@@ -156,6 +156,13 @@ class Admin:
     async def save_automatic(self, stored: Stored, change: Change) -> int:
         return await self.save(stored, _versioned(stored.experiment, change), Author("updater"))
 
+    async def _created(self, key: str, definition: Definition) -> Change:
+        change = editing.create(key, definition, clock.now(), secrets.token_hex(8), secrets.token_hex(16))
+        salt = change.experiment.salt
+        is_shared = any(other.salt == salt and other.started for other in self._node.snapshot.experiments())
+        used_until = clock.now() if is_shared else await self._node.catalog.key_freed_at(salt)
+        return change._replace(experiment=change.experiment.but(salt_used_until=used_until))
+
     async def _as_edit(self, experiment: Experiment, definition: Definition) -> Definition:
         """What is judged by the users so far, which a pure edit cannot see, is refused here."""
         check_understood(experiment)
@@ -179,10 +186,6 @@ class Admin:
     async def _obeyed(self, revision: int) -> None:
         with suppress(Unavailable):
             await clock.wait_until(partial(self._node.obeyed, revision), _OBEY_SECONDS)
-
-
-def _created(key: str, definition: Definition) -> Change:
-    return editing.create(key, definition, clock.now(), secrets.token_hex(8), secrets.token_hex(16))
 
 
 def _versioned(before: Experiment, change: Change) -> Change:

@@ -125,6 +125,11 @@ class Catalog:
         times = await self._fields(keys.shared("tombstones"), names)
         return {generation: int(at) for generation, at in zip(names, times, strict=True) if at}
 
+    async def key_freed_at(self, key: str) -> int:
+        """When an experiment under it was last deleted, or 0."""
+        (at,) = await self._fields(keys.shared("tombstones"), [f"key:{key}"])
+        return int(at or 0)
+
     async def note_deletions(self, times: Mapping[str, int]) -> None:
         await self._each([("HSET", keys.shared("tombstones"), *deletion) for deletion in times.items()])
 

@@ -54,7 +54,7 @@ WHERE happened_at <= closed_at AND CASE
         AND coalesce(received_at >= opened_at, true)
         AND coalesce(pairs.experiment = metrics.experiment, true)
     -- One window before that is the covariate. An event that names an answer may be that answer's doing.
-    ELSE happened_at >= enrolled_at - skew() - window_length AND NOT users_repeat AND pairs.experiment IS NULL
+    ELSE happened_at >= greatest(enrolled_at - skew() - window_length, past_from) AND pairs.experiment IS NULL
 END;
 
 -- Of several events with one token, the first in the log that can count does.

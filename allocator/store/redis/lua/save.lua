@@ -26,7 +26,7 @@ if document == '' then
   call('HDEL', HERE .. 'experiments', key)
   call('HDEL', HERE .. 'tokens', key)
   call('ZADD', HERE .. 'deleted', whole(clock()), own)
-  call('HSET', HERE .. 'tombstones', generation, deleted_at)
+  call('HSET', HERE .. 'tombstones', generation, deleted_at, 'key:' .. key, deleted_at)
 else
   call('HSET', HERE .. 'experiments', key, document)
   call('HSET', HERE .. 'tokens', key, token)
