@@ -97,6 +97,9 @@ class Experiment(Record):
     posteriors: dict[str, tuple[float, float]] = {}
     plan_met_at: int | None = None
     paused_because: str | None = None  # the reason for the last pause, if it was automatic
+    harm_since: int | None = (
+        None  # when its users began to enrol, if that pause was for harm among the latest
+    )
     paused_for_harm: dict[str, int] = {}  # by guardrail and variant, the events seen at its last pause
 
     @property
@@ -173,6 +176,11 @@ class Experiment(Record):
     def stage_began(self) -> int | None:
         """When a ramp last stepped or resumed. The stage is judged on the users enrolled since."""
         return self.stage_since if self.definition.strategy == "ramp" else None
+
+    def late_harm_began(self, phase: PhaseName) -> int | None:
+        """Until it resumes. Those users stay apart, or the harm would fade as their cohorts merge."""
+        is_last = all(other.id <= self.phases[phase].id for other in self.phases.values())
+        return self.harm_since if is_last and self.state in ("paused", "stopped") else None
 
     @property
     def hold_ends_at(self) -> int | None:

@@ -23,7 +23,7 @@ def start(experiment: Experiment, now: int) -> Change | None:
         case "running":
             return None
         case "paused":
-            resumed = experiment.but(state=experiment.resumes, stage_since=now, paused_because=None)
+            resumed = experiment.but(state=experiment.resumes, stage_since=now, harm_since=None)
             return Change(resumed, "start", f"Resumed, as {experiment.resumes}.")
         case "shipped" | "stopped":
             raise _wrong_state(experiment, "start", "create a new experiment to test again")
@@ -104,7 +104,9 @@ def ship(experiment: Experiment, now: int, variant: str, holdback: float) -> Cha
         released = _close(experiment, now).but(shipment=shipment)
         return Change(released, "ship", f"Ended the holdback: its users get {variant}.")
     shipped = _open(experiment, "holdback", now) if shipment.holdback else _close(experiment, now)
-    shipped = shipped.but(state="shipped", shipment=shipment, weights_pending=False, paused_for_harm={})
+    shipped = shipped.but(
+        state="shipped", shipment=shipment, weights_pending=False, paused_for_harm={}, harm_since=None
+    )
     detail = f"Shipped {variant}, with a holdback of {shipment.holdback:g}%."
     if shipment.holdback > (most := 50 * experiment.epoch.weights[CONTROL]):
         detail += (

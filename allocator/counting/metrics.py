@@ -24,7 +24,7 @@ _SCHEMA = pa.schema(
         "past_from": pa.int64(),  # earlier events are no covariate
         "users_repeat": pa.bool_(),
         "is_bandit": pa.bool_(),
-        "stage_since": pa.int64(),
+        "parted_at": pa.int64(),  # no cohort spans this time
         "dimensions": pa.list_(pa.string()),
         "metric": pa.uint8(),
         "is_judged": pa.bool_(),  # its sums are kept by cohort
@@ -87,7 +87,7 @@ def _phase(experiment: Experiment, name: PhaseName, kept_since: int) -> Row:
         "past_from": _NEVER if definition.users_repeat else experiment.salt_used_until,
         "users_repeat": definition.users_repeat,
         "is_bandit": definition.strategy == "bandit",
-        "stage_since": experiment.stage_began if name == "live" else None,
+        "parted_at": experiment.late_harm_began(name) or (experiment.stage_began if name == "live" else None),
         "dimensions": definition.dimensions,
     }
 

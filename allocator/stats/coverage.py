@@ -41,6 +41,11 @@ def as_covered(timing: Timing, lag: float) -> Timing:
     return replace(timing, ages=timing.ages[enrolled] - lag, users=timing.users[enrolled])
 
 
+def span_of(ages: Floats) -> Floats:
+    """The longest that a cohort of such an age can be."""
+    return np.maximum(_BLUR * ages, _LEAST_BLUR)
+
+
 def _missed(timing: Timing, metric: Metric, since: float) -> float:
     """The first events that the users of the last `since` seconds should have brought by now, or fewer."""
     users, is_new = timing.users.sum(axis=-1), timing.ages < since
@@ -52,7 +57,7 @@ def _missed(timing: Timing, metric: Metric, since: float) -> float:
 def _gaps(timing: Timing, metric: Metric, arrived: Floats) -> Floats:
     """The pipeline's rhythm: its earlier silences, in seconds, but for a long one that has not come again."""
     starts, ends = np.append(timing.age, arrived[:-1]), arrived
-    gaps = starts - ends - np.maximum(_BLUR * ends, _LEAST_BLUR)
+    gaps = starts - ends - span_of(ends)
     order = np.argsort(timing.ages)
     users = np.append(0.0, np.cumsum(timing.users.sum(axis=-1)[order]))
 

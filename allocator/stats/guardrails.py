@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from allocator.stats.arrays import Bools, Floats
-from allocator.stats.coverage import as_covered
+from allocator.stats.coverage import as_covered, span_of
 from allocator.stats.delays import project
 from allocator.stats.harm import RECENT_EVENTS, RECENT_GROWTH, Loss
 from allocator.stats.results import GuardrailStatus
@@ -42,10 +42,7 @@ class Guard:
 
     @cached_property
     def harmed(self) -> Bools:
-        treatments = self.evidence.variants[1:]
-        paused = [(self.metric.key, variant) in self.evidence.paused_for for variant in treatments]
-        harmed: Bools = self._among_treatments(self.findings) | np.array(paused, dtype=bool)
-        return harmed & self._watched
+        return self._among_treatments(self.findings)
 
     @cached_property
     def harmed_for_good(self) -> Bools:
@@ -110,6 +107,11 @@ class Guard:
             tests.append(
                 (loss, loss.is_shown_in_window(_FOR_THE_LATEST * alpha, window, whole.pairs.events), age)
             )
+        cohorts, harm_age = self.evidence.cohorts, self.evidence.harm_age
+        if cohorts and harm_age is not None:
+            since = cohorts.ages <= harm_age
+            loss = self.loss_among(since if chosen is None else since & chosen)
+            tests.append((loss, loss.is_shown(FOR_ALL_USERS * alpha), harm_age))
         findings: dict[int, Finding] = {}
         for loss, is_shown, age in tests:
             for at in np.flatnonzero(is_shown & self._watched).tolist():
@@ -126,7 +128,7 @@ class Guard:
         order = np.flatnonzero(chosen)[np.argsort(cohorts.ages[chosen], kind="stable")]
         events, users = (np.cumsum(cells.sum(axis=-1)[order]) for cells in (sample.nonzero, sample.users))
         if sample.binary:
-            events = np.minimum(events, users - events)
+            events = np.maximum.accumulate(np.minimum(events, users - events))
         # A pair has its share of them.
         wanted = RECENT_EVENTS * max((1 + self._watched.sum()) / 2, 1)
         while len(events) and wanted * RECENT_GROWTH <= events[-1]:
@@ -134,7 +136,7 @@ class Guard:
             latest = chosen & (cohorts.ages <= age)
             if np.array_equal(latest, chosen):
                 return
-            yield latest, float(age)
+            yield latest, float(age + span_of(age))
             wanted *= RECENT_GROWTH
 
     @cached_property

@@ -56,14 +56,15 @@ def health(evidence: Evidence) -> Health:
 def _harms(evidence: Evidence, guard: Guard) -> Iterator[Harm]:
     metric = guard.metric
     direction = "higher" if metric.goal == "lower" else "lower"
-    for at in np.flatnonzero(guard.harmed).tolist():
-        variant, events = evidence.variants[at + 1], int(np.nan_to_num(guard.loss.pairs.events[at]))
-        sentence, age = f"{variant} harms the guardrail {metric.key}", np.inf
-        if found := guard.findings.get(at):
-            size = amount(abs(found.difference), metric.type, evidence.cells.sample(metric).means)
-            events_seen, age = f"{'the latest ' * (found.age < np.inf)}{found.events:,} events", found.age
-            sentence += f": it is {size} {direction} than in {evidence.variants[0]}, on {events_seen}"
-        yield Harm(metric.key, variant, events, age, f"{sentence}.")
+    for at, found in sorted(guard.findings.items()):
+        variant = evidence.variants[at + 1]
+        size = amount(abs(found.difference), metric.type, evidence.cells.sample(metric).means)
+        latest = "the latest " if found.age < np.inf else ""
+        sentence = (
+            f"{variant} harms the guardrail {metric.key}: it is {size} {direction} than in "
+            f"{evidence.variants[0]}, on {latest}{found.events:,} events."
+        )
+        yield Harm(metric.key, variant, int(guard.loss.pairs.events[at]), found.age, sentence)
 
 
 def _stage(evidence: Evidence) -> Bools | None:

@@ -282,7 +282,7 @@ class Evidence:
     cohorts: Cohorts | None = None  # None for a finished file
     plan: Plan | None = None
     stage_age: float | None = None  # seconds since a ramp's present stage began
-    paused_for: frozenset[tuple[str, str]] = frozenset()  # each a guardrail, and a variant that harmed it
+    harm_age: float | None = None  # the same for the users among whom late harm has paused it
     phase: Phase = "live"
     bandit: bool = False
     removed: frozenset[str] = frozenset()  # keep their rows, but cannot win or harm

@@ -130,7 +130,10 @@ def margin_of(evidence: Evidence, sample: Sample) -> float:
 
 
 def _final(evidence: Evidence, so_far: Standing, eligible: Bools) -> Decision | None:
-    closed = _standing(evidence, eligible, closed_only=True)
+    cohorts = evidence.cohorts
+    are_all_closed = cohorts is None or cohorts.closed(evidence.metrics[0]).all()
+    is_the_same = are_all_closed and np.array_equal(eligible, so_far.eligible)
+    closed = so_far if is_the_same else _standing(evidence, eligible, closed_only=True)
     if np.any(closed.left & ~so_far.eligible):
         return None
     is_partial = bool(closed.sample.users.sum() < evidence.cells.sample(evidence.metrics[0]).users.sum())

@@ -87,10 +87,14 @@ def test_harm_that_begins_late_is_found_among_the_latest_users():
     users, crashes = [[10**6] * 2, [7_000] * 2], [[10_000] * 2, [70, 150]]
     (harm,) = health(in_cohorts([2 * HOUR, 60], users, [[0, 0]] * 2, crashes)).harmed
     assert harm.sentence.endswith("1.14 points higher than in a, on the latest 220 events.")
-    assert (harm.events, harm.age) == (20_220, 60)
-    merged = live(np.sum(users, axis=0), [0, 0], np.sum(crashes, axis=0))
-    assert health(merged).harmed == ()
-    assert len(health(replace(merged, paused_for=frozenset({("crash", "b")}))).harmed) == 1
+    assert (harm.events, harm.age) == (20_220, 64)
+
+
+@pytest.mark.parametrize(("crashes", "harms"), [([70, 125], 1), ([120, 125], 0)])
+def test_late_harm_that_has_paused_it_stays_shown_unless_those_users_events_catch_up(crashes, harms):
+    cohorts = [9 * HOUR, 2 * HOUR], [[10**6] * 2, [7_000] * 2], [[0, 0]] * 2, [[10_000] * 2, crashes]
+    assert health(in_cohorts(*cohorts)).harmed == ()
+    assert len(health(in_cohorts(*cohorts, harm_age=3 * HOUR)).harmed) == harms
 
 
 def test_harm_is_named():

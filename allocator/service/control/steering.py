@@ -1,5 +1,6 @@
 """What the updater does with a phase's evidence. Pure: each rule gives a change, or None."""
 
+import math
 import re
 
 import numpy as np
@@ -19,7 +20,8 @@ _WEIGHT_CHANGE = 1e-3
 _COUNT_SO_FAR = re.compile(r" \([^()]*\)$")
 
 
-def guard(experiment: Experiment, health: Health, now: int) -> Change | None:
+def guard(experiment: Experiment, health: Health, now: int, lag: int = 0) -> Change | None:
+    """`lag` is how many milliseconds old the sums are."""
     if experiment.state not in ("running", "shipped"):
         return None
     seen = {f"{harm.metric}/{harm.variant}": harm for harm in health.harmed}
@@ -27,14 +29,16 @@ def guard(experiment: Experiment, health: Health, now: int) -> Change | None:
         harm
         for key, harm in seen.items()
         if harm.events >= _MORE_HARM * experiment.paused_for_harm.get(key, 0)
-        or harm.age < (now - experiment.stage_since) / 1000
+        or now - lag - 1000 * harm.age > experiment.stage_since
     ]
     paused = lifecycle.pause(experiment, now) if news else None
     if paused is None:
         return None
     reason = " ".join(harm.sentence for harm in news)
     known = experiment.paused_for_harm | {key: harm.events for key, harm in seen.items()}
-    changed = paused.experiment.but(paused_for_harm=known, paused_because=reason)
+    ages = [harm.age for harm in health.harmed if harm.age < math.inf]
+    since = now - lag - round(1000 * max(ages)) if ages else None
+    changed = paused.experiment.but(paused_for_harm=known, paused_because=reason, harm_since=since)
     return Change(changed, "pause", f"Paused by a guardrail. {reason}")
 
 
@@ -89,9 +93,8 @@ def update_bandit(experiment: Experiment, evidence: Evidence, now: int) -> Chang
 
     drawn = epoch.drawn
     # Before the first reward there is nothing to learn, and a new epoch would only cause delay.
-    has_rewards = (
-        not (reward.withheld or reward.coverage.is_stale) and evidence.cells.metrics[reward.key].nonzero.any()
-    )
+    is_held = reward.withheld or any(metric.coverage.is_stale for metric in evidence.metrics)
+    has_rewards = not is_held and evidence.cells.metrics[reward.key].nonzero.any()
     ripe = evidence.cells.users[-1].sum() >= MIN_EPOCH_USERS and has_rewards
     if ripe and experiment.state == "running" and not experiment.weights_pending:
         weights = np.zeros(len(experiment.slots))

@@ -121,7 +121,8 @@ class Watch:
             )
             found = await self._compute(lambda: health(evidence))
             self._note(experiment, found)
-            pause = steering.guard(experiment, found, clock.now())
+            now = clock.now()
+            pause = steering.guard(experiment, found, now, lag=now - progress.as_of)
         if pause:
             with failing_as("a guardrail is harmed, but the pause cannot be saved"):
                 await self._save(stored, pause)

@@ -77,6 +77,7 @@ def evidence_of(
         share_met = users_a_variant(experiment, compared.users, weights) / planned
         plan = Plan(planned, 1.0 if experiment.plan_met_at or share_met > 1 - 1e-9 else share_met)
     cohorts = layout.cohorts(now)
+    harm_began = experiment.late_harm_began(name) if phase else None
     stage_began = experiment.stage_began if live else None
     return Evidence(
         variants=tuple(experiment.slots[slot].key for slot in slots),
@@ -101,7 +102,7 @@ def evidence_of(
         cohorts=cohorts,
         plan=plan,
         stage_age=None if stage_began is None else (now - stage_began) / 1000,
-        paused_for=_paused_for(experiment, name),
+        harm_age=None if harm_began is None else (now - harm_began) / 1000,
         phase=name,
         bandit=live and definition.strategy == "bandit",
         removed=frozenset(
@@ -123,18 +124,3 @@ def users_a_variant(experiment: Experiment, users: Floats, weights: Floats) -> f
         return float(users.sum() / len(drawn))
     due = users.sum(axis=1) @ np.nan_to_num(weights)
     return float(due[drawn].min())
-
-
-def _paused_for(experiment: Experiment, name: PhaseName) -> frozenset[tuple[str, str]]:
-    """Harm that began late would fade as its cohorts merge, though nobody has dealt with it."""
-    is_last_phase = experiment.phases.get(name) == max(
-        experiment.phases.values(), key=lambda one: one.id, default=None
-    )
-    if not (is_last_phase and experiment.paused_because and experiment.state in ("paused", "stopped")):
-        return frozenset()
-    return frozenset(
-        (metric.key, slot.key)
-        for metric in experiment.definition.metrics
-        for slot in experiment.slots
-        if f"{metric.key}/{slot.key}" in experiment.paused_for_harm
-    )

@@ -11,9 +11,9 @@ HAVING sum(units) <> 0 OR sum(total) <> 0 OR sum(squares) <> 0;
 CREATE OR REPLACE TEMP TABLE changed AS SELECT phase FROM net UNION FROM afresh;
 
 CREATE OR REPLACE TEMP TABLE merging AS
-SELECT phase, cohort, aged(axis, cohort, closed_at, stage_since) AS merged_into
+SELECT phase, cohort, aged(axis, cohort, closed_at, parted_at) AS merged_into
 FROM (SELECT DISTINCT phase, axis, cohort FROM sums WHERE axis IN (0, 4) AND phase IN (FROM changed))
-JOIN (SELECT DISTINCT phase, closed_at, stage_since FROM counted_metrics) USING (phase)
+JOIN (SELECT DISTINCT phase, closed_at, parted_at FROM counted_metrics) USING (phase)
 WHERE merged_into <> cohort;
 
 -- A dimension may have a million values, so rows that neither change nor merge are left where they are.

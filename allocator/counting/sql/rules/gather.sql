@@ -3,7 +3,7 @@
 
 CREATE OR REPLACE TEMP TABLE phases AS
 SELECT DISTINCT
-    phase, opened_at, closed_at, period_length, buckets_per_doubling, users_repeat, is_bandit, stage_since, dimensions
+    phase, opened_at, closed_at, period_length, buckets_per_doubling, users_repeat, is_bandit, parted_at, dimensions
 FROM metrics;
 
 CREATE OR REPLACE TEMP TABLE kinds AS
@@ -14,7 +14,7 @@ CREATE OR REPLACE TEMP TABLE chosen_answers AS
 SELECT
     wanted_answers.*, end_of(period, opened_at, period_length) AS period_end,
     hash(day_of(enrolled_at), attributes) AS profile,
-    cohort_in_stage(enrolled_at, least(getvariable('now'), closed_at), stage_since) AS cohort,
+    parted_cohort(enrolled_at, least(getvariable('now'), closed_at), parted_at) AS cohort,
     CASE WHEN users_repeat THEN coalesce(name_key(user_id), hash(unit)) END AS person,
     CASE WHEN users_repeat THEN 1 / coalesce(nullif(propensity, 0), 1) END AS weight
 FROM wanted_answers

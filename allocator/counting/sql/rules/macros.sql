@@ -26,9 +26,9 @@ CREATE MACRO widened(moment, today, bits) AS
     CASE WHEN (today >> (bits + 1)) - (moment >> (bits + 1)) >= 16 THEN bits + 1 ELSE bits END;
 CREATE MACRO cohort(moment, today) AS
     moment | ((1::BIGINT << widened(moment, today, cohort_bits(moment, today))) - 1);
--- That of enrolment also ends before a ramp's present stage began, so that the stage has its own users.
-CREATE MACRO cohort_in_stage(moment, today, stage_since) AS
-    CASE WHEN moment < stage_since THEN least(cohort(moment, today), stage_since - 1) ELSE cohort(moment, today) END;
+-- That of enrolment also ends before a time whose later users are judged apart, as a ramp's present stage is.
+CREATE MACRO parted_cohort(moment, today, parted_at) AS
+    CASE WHEN moment < parted_at THEN least(cohort(moment, today), parted_at - 1) ELSE cohort(moment, today) END;
 
 -- A guardrail's sums are kept by the power of two that a unit's total, or its own mean, reaches, so that they
 -- can be capped at any. A size has the total's sign, and 100 stands for 2^0.
@@ -72,9 +72,9 @@ CREATE MACRO version_key(version) AS
     || lpad(version_part(version, 3), 10, '0') || lpad(version_part(version, 4), 10, '0')
     || CASE WHEN version_part(version, 5) = '-' THEN '0' ELSE '1' END;
 
--- What a row's cohort has merged into by now. The first events of axis 4 know nothing of stages.
-CREATE MACRO aged(axis, moment, closed_at, stage_since) AS
+-- What a row's cohort has merged into by now. The first events of axis 4 are never parted.
+CREATE MACRO aged(axis, moment, closed_at, parted_at) AS
     CASE
         WHEN moment = 0 THEN 0
-        ELSE cohort_in_stage(moment, least(getvariable('now'), closed_at), CASE WHEN axis <> 4 THEN stage_since END)
+        ELSE parted_cohort(moment, least(getvariable('now'), closed_at), CASE WHEN axis <> 4 THEN parted_at END)
     END;

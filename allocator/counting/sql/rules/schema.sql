@@ -28,7 +28,7 @@ CREATE TABLE unmatched (ordinal BIGINT, deadline BIGINT, is_repeat BOOLEAN);
 CREATE TABLE counted_metrics (
     phase UBIGINT, experiment UBIGINT, generation VARCHAR, phase_id INTEGER,
     opened_at BIGINT, closed_at BIGINT, period_length BIGINT, buckets_per_doubling INTEGER,
-    past_from BIGINT, users_repeat BOOLEAN, is_bandit BOOLEAN, stage_since BIGINT, dimensions VARCHAR[],
+    past_from BIGINT, users_repeat BOOLEAN, is_bandit BOOLEAN, parted_at BIGINT, dimensions VARCHAR[],
     is_judged BOOLEAN, is_sized BOOLEAN,
     metric UTINYINT, event UBIGINT, is_ratio BOOLEAN, is_binary BOOLEAN, is_denominator BOOLEAN,
     adds_values BOOLEAN, needs_value BOOLEAN, cap DOUBLE, own_currency INTEGER,
