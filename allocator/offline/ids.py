@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from typing import Any
 
@@ -64,9 +65,17 @@ def row_digests(table: Table) -> Digests:
 
 
 def _digests(pieces: Iterator[pa.Table | pa.RecordBatch], query: str, given: dict[str, object]) -> Digests:
-    with closing(connect()) as connection:
-        parts = [connection.register("piece", piece).execute(query, given).fetchnumpy() for piece in pieces]
-    return np.concatenate([part["digest"] for part in parts])
+    """Each piece is hashed while the next is read."""
+
+    def digest(piece: pa.Table | pa.RecordBatch) -> Digests:
+        return np.asarray(connection.register("piece", piece).execute(query, given).fetchnumpy()["digest"])
+
+    parts: list[Future[Digests]] = []
+    with closing(connect()) as connection, ThreadPoolExecutor(1) as thread:
+        for piece in pieces:
+            wait(parts[-1:])  # or else pieces could pile up in memory
+            parts.append(thread.submit(digest, piece))
+    return np.concatenate([part.result() for part in parts])
 
 
 def repeated(digests: Digests) -> Digests:
