@@ -63,7 +63,12 @@ def kill_serve(rig):
         children = psutil.Process(rig.node.process.pid).children()
         rig.node.process.kill()
         rig.node.process.wait()
-        eventually(lambda: ended(children))
+
+        def all_ended():
+            left = [child for child in children if not ended([child])]
+            assert not left, f"{left} outlived serve:\n{rig.node.output()}"
+
+        eventually(all_ended)
         rig.node.start()
 
 

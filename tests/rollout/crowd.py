@@ -3,12 +3,17 @@
 import math
 from collections import Counter
 from contextlib import contextmanager
+from datetime import datetime
 
 import redis
 from xxhash import xxh3_64_intdigest
 
+from allocator.stats.health import Health
 from allocator.store.disk.datadir import DataDir
+from tests.harness.api import ids
 from tests.harness.waiting import eventually
+
+HEALTHY = Health(srm_alarm=False, harmed=(), troubles=(), is_silent=False, waiting_for=())
 
 
 def acts(user, event, rate):
@@ -82,11 +87,20 @@ def refused(response, status, *words):
     assert all(word in response.json()["detail"] for word in words), response.text
 
 
+def wait_for_stage(node, key, percent):
+    def reached():
+        now = allocation(node, key)
+        assert now["percent"] == percent, now
+
+    eventually(reached)
+
+
 def let_the_updater_look(node):
     """To show that it did nothing: wait until it has stepped another ramp, set going only now, twice."""
     key = node.create(strategy="ramp", ramp={"stages": [40, 45, 50], "hold": "1s"})
-    node.assign_all(key, [f"witness-{number}" for number in range(500)])
-    eventually(lambda: allocation(node, key)["percent"] == 50)
+    for stage in (45, 50):
+        visit(node, key, ids(500, f"witness-{stage}-"))
+        wait_for_stage(node, key, stage)
     node.do(key, "stop")
 
 
@@ -98,3 +112,42 @@ def generation(node, key):
 def redis_of(node):
     with redis.Redis.from_url(DataDir(node.data_dir).private_redis_url(), decode_responses=True) as client:
         yield client
+
+
+def guardrail(key, event, **fields):
+    return {"key": key, "event": event, "guardrail": True, **fields}
+
+
+def crashes(event):
+    return guardrail("crash", event, goal="lower")
+
+
+def verdict(node, key):
+    return node.results(key)["verdict"]
+
+
+def settled_verdict(node, key):
+    """Once every event is counted and every window has closed."""
+    node.settle()
+    eventually(lambda: node.results(key)["open_windows"] == 0)
+    return verdict(node, key)
+
+
+def enrolled_at(node, key, users):
+    """By the log, so that an event can be dated inside a short window however slow the machine is."""
+
+    def logged():
+        times = {
+            row["user_id"]: datetime.fromisoformat(row["timestamp"]).timestamp() for row in node.log(key)
+        }
+        assert times.keys() >= set(users)
+        return times
+
+    return eventually(logged)
+
+
+def act_on_time(node, key, answers, event, rates, delay=0.0, habit="buy"):
+    """As `act`, with each event dated `delay` seconds after its user enrolled."""
+    actors = [user for user, answer in answers.items() if acts(user, habit, rates[answer["variant"]])]
+    times = enrolled_at(node, key, actors)
+    node.send([{"user_id": user, "event": event, "timestamp": times[user] + delay} for user in actors])

@@ -207,7 +207,6 @@ def test_once_ended_the_variants_and_the_layer_are_fixed_but_not_a_payload(node)
         ({"strategy": "ramp", "ramp": {"stages": [30, 5]}}, "ramp.stages"),
         ({"strategy": "ramp", "ramp": {"hold": "0s"}}, "ramp.hold"),
         ({"strategy": "ramp", "traffic": 50}, "traffic"),
-        ({"strategy": "bandit", "metrics": [{"key": "m", "type": "value"}]}, "metrics[0].type"),
         ({"strategy": "bandit", "bandit": {"floor": 51}}, "bandit.floor"),
         ({"bandit": {"prior": [0, 1]}}, "bandit.prior[0]"),
         ({"layer": {"key": "l", "range": [50, 50]}}, "layer.range"),

@@ -27,11 +27,10 @@ from allocator.core.fields import parse
 from allocator.core.outcome import Needs
 from allocator.service.control import steering
 from allocator.service.control.documents import document
-from allocator.stats.health import Health
 from allocator.store.redis.notes import Notes
 from tests.harness.api import ids, variants
 from tests.harness.waiting import eventually
-from tests.rollout.crowd import visit
+from tests.rollout.crowd import HEALTHY, visit
 
 DRAWN = ("split", "ramp", "bandit", "random")
 ANSWER = ("variant", "reason", "enrolled", "propensity", "epoch")
@@ -66,7 +65,7 @@ class Core:
             shares = [weight / sum(weights) for weight in weights]
             self.experiment = experiment.but(epoch=epoch.but(number=epoch.number + 1, weights=shares))
         else:
-            self._step(lambda experiment, now: steering.step_ramp(experiment, Health(False, (), ()), now))
+            self._step(lambda experiment, now: steering.step_ramp(experiment, HEALTHY, now))
 
     def answers(self, users):
         plan, answers = compile_plan(self.experiment, self.now), {}

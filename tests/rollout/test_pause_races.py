@@ -10,14 +10,13 @@ from allocator.service.control import steering
 from allocator.service.control.admin import Admin
 from allocator.service.node import Node
 from allocator.service.settings import Settings
-from allocator.stats.health import Health
 from tests.harness.api import ids
 from tests.harness.waiting import eventually
-from tests.rollout.crowd import act, allocation, let_the_updater_look, visit
+from tests.rollout.crowd import HEALTHY, act, allocation, let_the_updater_look, visit
 
 
 def ramp_step(experiment):
-    return steering.step_ramp(experiment, Health(False, (), ()), clock.now() + 2 * 3_600_000)
+    return steering.step_ramp(experiment, HEALTHY, clock.now() + 2 * 3_600_000)
 
 
 def bandit_update(experiment):

@@ -12,6 +12,7 @@ from tests.rollout.crowd import (
     refused,
     served,
     visit,
+    wait_for_stage,
 )
 
 
@@ -44,16 +45,22 @@ def test_a_ramp_steps_only_on_enough_data_and_says_what_it_lacks(node, event):
     assert "100 users in b (0 so far)" in waits(node, key)[0]
 
     # Users enough, but with no crash anywhere the pipeline may as well be dead.
-    answers = visit(node, key, ids(5_000))
-    lacking = ["enough data on crash to have seen harm in b (0 of 150 events)"]
+    answers = visit(node, key, ids(10_000))
+    lacking = ["enough data on crash to rule out 25% harm in b (too few events so far)"]
     eventually(lambda: allocation(node, key)["waiting_for"] == lacking)
     assert allocation(node, key)["percent"] == 5
 
-    act(node, answers, event, {"a": 0.4, "b": 0.4})
-    eventually(lambda: allocation(node, key)["percent"] == 50)
+    act(node, answers, event, {"a": 0.5, "b": 0.5})
+    wait_for_stage(node, key, 30)
+
+    # What the first stage showed does not count for the second.
+    eventually(lambda: len(waits(node, key)) == 2)
+    assert "100 users in b (0 so far)" in waits(node, key)[1]
+    assert lacking[0] in waits(node, key)[1]
+    act(node, visit(node, key, ids(4_000, "second")), event, {"a": 0.5, "b": 0.5})
+    wait_for_stage(node, key, 50)
     steps = [(one["by"], one["percent"]) for one in node.history(key) if one["action"] == "ramp"]
     assert steps == [("updater", 30), ("updater", 50)]
-    assert len(waits(node, key)) == 1
     assert (allocation(node, key)["waiting_for"], allocation(node, key)["next_stage"]) == ([], None)
 
 
@@ -67,7 +74,7 @@ def test_the_history_gives_a_new_reason_for_holding(node):
 def test_a_variant_of_no_weight_does_not_hold_a_ramp_up(node, event):
     crash = {"key": "crash", "event": event, "goal": "lower", "guardrail": True}
     key = self_driving(node, [40, 50], variants=variants(a=1, b=1, c=0), metrics=[crash])
-    act(node, visit(node, key, ids(1_000)), event, {"a": 0.4, "b": 0.4})
+    act(node, visit(node, key, ids(3_000)), event, {"a": 0.4, "b": 0.4})
     eventually(lambda: allocation(node, key)["percent"] == 50)
 
 
@@ -99,6 +106,7 @@ def test_no_automatic_step_comes_early_unasked_or_against_a_person(node):
     assert node.results(skewed)["verdict"]["status"] == "invalid"
 
     ok(node.try_edit(lowered, ramp={"stages": [30, 50], "hold": "1s"}))
+    visit(node, lowered, ids(1_000, "more"))
     eventually(lambda: allocation(node, lowered)["percent"] >= 30)
     assert allocation(node, lowered)["stepped_down"] is False
 

@@ -144,5 +144,6 @@ def test_dropping_the_harmful_variant_lets_the_rest_go_on(node, event):
     assert ok(node.try_edit(key, variants=variants("a", "b")))["state"] == "paused"
     eventually(lambda: node.try_do(key, "start").is_success)
     assert "c" not in served(visit(node, key, ids(500))).values()
+    act(node, visit(node, key, ids(10_000, "more")), event, {"a": 0.1, "b": 0.1})
     eventually(lambda: allocation(node, key)["percent"] == 50)
     assert node.show(key)["state"] == "running"

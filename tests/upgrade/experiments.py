@@ -34,5 +34,6 @@ DELETED = "deleted"
 KEYS = list(DEFINITIONS)
 PHASES = [*((key, "live") for key in KEYS), ("shadowed", "shadow"), ("shipped", "holdback")]
 LASTING_PHASES = [(key, phase) for key, phase in PHASES if key != "fleeting"]
+REPEATING = ["per-request", "fleeting"]  # a user has several units
 # Those in which a user has one variant for as long as the tests run.
-STICKY = [key for key in KEYS if key not in ("per-request", "fleeting")]
+STICKY = [key for key in KEYS if key not in REPEATING]

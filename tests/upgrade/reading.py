@@ -6,15 +6,32 @@ from collections import Counter
 
 from tests.harness.api import ok
 from tests.harness.waiting import eventually
+from tests.upgrade.experiments import REPEATING
+
+_UNCERTAINTY = {
+    *("interval", "sequential_interval", "prob_best", "statistic"),
+    *("p_value", "adjusted_p_value", "sequential_p_value"),
+}
 
 
 def report(node, key, phase="live"):
-    """Less what depends on the clock, and a score that in the release depended on rounding errors."""
+    """Less what depends on the clock, a score that in the release depended on rounding errors, and what is
+    now worked out otherwise: the verdict, and the uncertainty of units that share a user."""
     found = node.results(key, phase=phase)
     del found["as_of"]
     for model in filter(None, (metric.get("model") for metric in found["metrics"])):
         model["ranking"] = [rank for rank in model["ranking"] if rank["name"] != "normal"]
-    return found
+    found["verdict"] = {"method": found["verdict"]["method"]}
+    if key in REPEATING:
+        found["metrics"] = _without(found["metrics"], _UNCERTAINTY)
+    # Units that had expired in the release are kept as sums alone, and their windows count as closed.
+    return _without(found, {"open_windows"}) if key == "fleeting" else found
+
+
+def _without(value, names):
+    if isinstance(value, dict):
+        return {name: _without(inner, names) for name, inner in value.items() if name not in names}
+    return [_without(inner, names) for inner in value] if isinstance(value, list) else value
 
 
 def export(node, key, phase="live"):
