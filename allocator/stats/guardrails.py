@@ -25,7 +25,8 @@ class Finding(NamedTuple):
 
     difference: float  # the treatment less the control
     events: int
-    age: float  # seconds since those users began to enrol; infinite for all of them
+    is_of_everyone: bool  # or else those figures are the latest users'
+    age: float  # seconds since the fewest users who show it began to enrol; infinite for all of them
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,9 @@ class Guard:
         findings: dict[int, Finding] = {}
         for loss, is_shown, age in tests:
             for at in np.flatnonzero(is_shown & self._watched).tolist():
-                findings.setdefault(at, Finding(loss.pairs.estimate[at], int(loss.pairs.events[at]), age))
+                found = Finding(loss.pairs.estimate[at], int(loss.pairs.events[at]), age == np.inf, age)
+                first = findings.get(at, found)
+                findings[at] = first._replace(age=min(first.age, age))
         return findings
 
     def _windows(self, chosen: Bools | None, whole: Loss) -> Iterator[tuple[Bools, float]]:
