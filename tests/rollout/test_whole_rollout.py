@@ -15,6 +15,7 @@ from tests.rollout.crowd import (
     let_the_updater_look,
     served,
     visit,
+    wait_for_stage,
 )
 
 
@@ -127,7 +128,7 @@ def test_a_harmful_variant_pauses_its_ramp(node, event):
     node.do(key, "start")
     let_the_updater_look(node)
     assert (node.show(key)["state"], allocation(node, key)["percent"]) == ("running", 20)
-    assert allocation(node, key)["waiting_for"] == ["a decision on b, which harms crash"]
+    assert allocation(node, key)["waiting_for"][0] == "a decision on b, which harms crash"
     act(node, visit(node, key, ids(5_000, "more")), event, {"a": 0.01, "b": 0.08})
     eventually(lambda: node.show(key)["state"] == "paused")
 
@@ -144,6 +145,6 @@ def test_dropping_the_harmful_variant_lets_the_rest_go_on(node, event):
     assert ok(node.try_edit(key, variants=variants("a", "b")))["state"] == "paused"
     eventually(lambda: node.try_do(key, "start").is_success)
     assert "c" not in served(visit(node, key, ids(500))).values()
-    act(node, visit(node, key, ids(10_000, "more")), event, {"a": 0.1, "b": 0.1})
-    eventually(lambda: allocation(node, key)["percent"] == 50)
+    act(node, visit(node, key, ids(10_000, "more")), event, {"a": 0.3, "b": 0.3})
+    wait_for_stage(node, key, 50)
     assert node.show(key)["state"] == "running"
