@@ -61,7 +61,10 @@ def _harms(evidence: Evidence, guard: Guard) -> Iterator[Harm]:
         sentence, age = f"{variant} harms the guardrail {metric.key}", np.inf
         if found := guard.findings.get(at):
             size = amount(abs(found.difference), metric.type, evidence.cells.sample(metric).means)
-            events_seen, age = f"{'the latest ' * (not found.is_of_everyone)}{found.events:,} events", found.age
+            events_seen, age = (
+                f"{'the latest ' * (not found.is_of_everyone)}{found.events:,} events",
+                found.age,
+            )
             sentence += f": it is {size} {direction} than in {evidence.variants[0]}, on {events_seen}"
         yield Harm(metric.key, variant, events, age, f"{sentence}.")
 

@@ -174,10 +174,11 @@ def test_the_planned_test_is_made_once_on_the_planned_users(node, event):
         return rows
 
     arrive(ids(900), {"a": 10, "b": 30})
-    assert node.results(key)["verdict"]["winners"] == []
+    assert node.history(key)[-1]["action"] == "start"
     arrive(ids(100, "last"), {"a": 10, "b": 30})
     eventually(lambda: node.history(key)[-1]["action"] == "plan_met")
-    refused(node.try_edit(key, analysis={"planned_users": 5_000}), 409, "made once")
+    refused(node.try_edit(key, analysis={"planned_users": 5_000}), 409, "the present plan is 100% met")
+    refused(node.try_edit(key, analysis={"planned_users": 500, "margin": 20}), 409, "made once")
     ok(node.try_edit(key, description="Every worker has heard of it now."))
 
     arrive(ids(3_000, "beyond"), {"a": 60, "b": 0})
