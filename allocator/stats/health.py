@@ -22,7 +22,7 @@ class Harm:
     metric: str
     variant: str
     events: int  # the pair's guardrail events so far
-    age: float  # seconds since the users among whom it shows began to enrol; infinite for all of them
+    age: float  # seconds since the fewest users who show it began to enrol; infinite for all of them
     sentence: str
 
 
@@ -59,7 +59,7 @@ def _harms(evidence: Evidence, guard: Guard) -> Iterator[Harm]:
     for at, found in sorted(guard.findings.items()):
         variant = evidence.variants[at + 1]
         size = amount(abs(found.difference), metric.type, evidence.cells.sample(metric).means)
-        latest = "the latest " if found.age < np.inf else ""
+        latest = "" if found.is_of_everyone else "the latest "
         sentence = (
             f"{variant} harms the guardrail {metric.key}: it is {size} {direction} than in "
             f"{evidence.variants[0]}, on {latest}{found.events:,} events."
