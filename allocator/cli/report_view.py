@@ -8,7 +8,7 @@ from rich.text import Text
 
 from allocator.cli.offline.text import between, decimal, p_value, percent, plain_console, print_notes, table
 from allocator.cli.terminal import inert
-from allocator.stats import captions
+from allocator.stats import captions, shown, wording
 from allocator.stats.results import (
     Counts,
     Effect,
@@ -21,45 +21,41 @@ from allocator.stats.results import (
 )
 
 _STYLES = {"winner": "bold green", "leading": "bold yellow", "invalid": "bold red"}
-_METHODS = {"sequential": "always valid", "fixed_horizon": "fixed horizon"}
 
 
 class _Figures(NamedTuple):
-    """How one metric's figures are written. A live report shows those that stay valid while it is watched."""
+    """How one metric's figures are written."""
 
     rate: bool
-    sequential: bool
-    confidence: str
+    report: Report
+    is_planned: bool = False  # the intervals are those of a plan's verdict
 
-    @classmethod
-    def of(cls, metric: MetricResult, report: Report) -> "_Figures":
-        sequential = report.verdict.method == "sequential"
-        return cls(captions.is_rate(metric), sequential, f"{100 * (1 - report.alpha):g}%")
+    @property
+    def confidence(self) -> str:
+        return f"{100 * (1 - self.report.alpha):g}%"
 
     def level(self, value: float | None) -> str:
         return percent(value) if self.rate else decimal(value)
 
     def difference(self, value: float | None) -> str:
-        if value is None:
-            return "-"
-        return "+" * (value > 0) + (decimal(100 * value, 3) if self.rate else decimal(value))
+        return "-" if value is None else wording.difference(value, self.rate)
 
     @property
     def effect_headings(self) -> list[str]:
-        interval = f"Always-valid {self.confidence}" if self.sequential else f"{self.confidence} interval"
+        is_always_valid = shown.is_watched(self.report) and not self.is_planned
+        interval = f"Always-valid {self.confidence}" if is_always_valid else f"{self.confidence} interval"
         return ["Effect (points)" if self.rate else "Effect", "Relative", interval]
 
     def effect(self, effect: Effect | None) -> list[str]:
         if effect is None:
             return ["-"] * len(self.effect_headings)
         relative = "-" if effect.relative is None else f"{effect.relative:+.1%}"
-        interval = effect.sequential_interval if self.sequential else effect.interval
+        interval = shown.shown(effect, self.report).interval
         return [self.difference(effect.estimate), relative, between(interval, self.difference)]
 
 
 def print_report(report: Report) -> None:
     console = plain_console()
-    verdict = report.verdict
     users = f"{report.users:,} users"
     heading = (
         [report.experiment, report.phase, users, report.as_of] if report.as_of else [report.experiment, users]
@@ -71,8 +67,20 @@ def print_report(report: Report) -> None:
         _print_segments(console, report)
     console.print()
     print_notes(console, map(inert, [*_checks(report), *report.notes]))
+    _print_verdict(console, report)
+
+
+def _print_verdict(console: Console, report: Report) -> None:
+    verdict = report.verdict
     status = Text(verdict.status.replace("_", " "), _STYLES.get(verdict.status, "bold"))
-    console.print(Text.assemble("\nVerdict: ", status, f" ({_METHODS[verdict.method]})"))
+    if verdict.status == "winner" and shown.has_doubts(verdict, report.metrics[0].variants[0].key):
+        status = Text("winner, with doubts", "bold yellow")
+    method = "always valid" if shown.is_watched(report) else "fixed horizon"
+    if shown.is_planned(report):
+        method = "group-sequential"
+    console.print(Text.assemble("\nVerdict: ", status, f" ({method})"))
+    for label, fact in shown.verdict_facts(report):
+        _say(console, f"  {label}: {fact}")
     _say(console, verdict.summary)
 
 
@@ -91,13 +99,16 @@ def _print_metric(console: Console, metric: MetricResult, report: Report) -> Non
     if metric.withheld:
         _say(console, f"Withheld: {captions.CAUSES[metric.withheld]}.")
         return
-    figures = _Figures.of(metric, report)
+    is_primary = metric is report.metrics[0]
+    figures = _Figures(captions.is_rate(metric), report, is_primary and shown.is_planned(report))
     _print_levels(console, metric, figures)
     _print_effects(console, metric, figures)
+    if is_primary and (allowance := shown.interval_remark(report)):
+        _say(console, allowance)
     for remark in captions.remarks(metric):
         _say(console, remark)
     omnibus = metric.omnibus
-    if len(metric.variants) > 2 and not figures.sequential and omnibus.p_value is not None:
+    if len(metric.variants) > 2 and not shown.is_watched(report) and omnibus.p_value is not None:
         name = "Chi-square" if omnibus.test == "chi_square" else "ANOVA's F"
         console.print(f"{name} {omnibus.statistic:.3f}, p {p_value(omnibus.p_value)}")
     if metric.model:
@@ -137,15 +148,16 @@ def _print_levels(console: Console, metric: MetricResult, figures: _Figures) -> 
 
 
 def _print_effects(console: Console, metric: MetricResult, figures: _Figures) -> None:
+    is_watched = shown.is_watched(figures.report)
+
     def cells(name: str, effect: Effect) -> list[str]:
-        tests = (
-            [effect.sequential_p_value] if figures.sequential else [effect.p_value, effect.adjusted_p_value]
-        )
+        tests = [] if is_watched else [effect.p_value]
+        tests.append(shown.shown(effect, figures.report).p_value)
         return [name, *figures.effect(effect), *map(p_value, tests)]
 
     rows = [cells(name, effect) for name, effect in _named_effects(metric) if effect]
     if rows:
-        tests = ["p"] if figures.sequential else ["p", "Holm's p"]
+        tests = ["p"] if is_watched else ["p", "Adj. p"]
         _print_table(console, [f"Against {metric.variants[0].key}", *figures.effect_headings, *tests], rows)
     if metric.groups.holdout.effect:
         console.print("The holdout's effect is against everyone in the variants.")
@@ -167,7 +179,7 @@ def _print_segments(console: Console, report: SegmentedReport) -> None:
     for position, metric in enumerate(report.metrics):
         if metric.withheld:
             continue
-        figures = _Figures.of(metric, report)
+        figures = _Figures(captions.is_rate(metric), report)
         _say(console, captions.heterogeneity(report, metric.key))
         # Short, so that the table fits a terminal of 80 columns.
         effects = ["Points" if figures.rate else "Effect", *figures.effect_headings[1:], "Adj. p"]

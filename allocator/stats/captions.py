@@ -10,6 +10,7 @@ CAUSES: dict[Fault, str] = {
     "missing_values": "its events, or all of one variant's, carry no value",
     "mixed_currencies": "its events name several currencies, or never its own",
 }
+STALE = "Until its events come again, harm to it goes unseen, and no ramp step or final verdict can come."
 SEGMENT_CAUTION = (
     "Each p is adjusted for there being several segments, and holds for one look. A segment's own effect "
     "does not show that it differs from the rest: only standing out does."

@@ -102,6 +102,7 @@ class Plan:
     users: int
     days: int | None
     planned_users: int
+    planned_days: int | None
     paste: str
     sequential: Size
     split: Cost | None  # None unless the metric is a conversion with no correlation
@@ -164,6 +165,7 @@ def plan(question: Question, notes: Sequence[str] = ()) -> Plan:
         users=users * question.variants,
         days=_days(question, users),
         planned_users=planned,
+        planned_days=_days(question, planned),
         paste=f"analysis: {{planned_users: {planned}{alpha}}}",
         sequential=Size(sequential, _days(question, sequential)),
         split=split,
@@ -181,7 +183,7 @@ def plan(question: Question, notes: Sequence[str] = ()) -> Plan:
 def _notes(question: Question, users: int, split: Cost | None, bandit: Cost | None) -> Iterator[str]:
     if split and bandit:
         yield (
-            f"Without planned_users the verdict may be read at any time, but its power at this size is "
+            f"Without planned_users the test may run for as long as you like, but its power at this size is "
             f"{split.sequential_power:.0%} for a split and {bandit.sequential_power:.0%} for a bandit."
         )
     if question.correlation:

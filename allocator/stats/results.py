@@ -27,6 +27,8 @@ class Verdict:
     """The variants that another beats. Until the verdict is final, that is on the data so far."""
     unproven: list[str]
     """The guardrails that are neither healthy nor harmed, for the winners or else for any treatment."""
+    worse: list[str]
+    """The other metrics, guardrails aside, on which one of those variants is clearly behind the control."""
     users: int
     """Those that it rests on. For a final verdict, their windows have closed."""
     final_from: Time | None

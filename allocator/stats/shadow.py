@@ -61,6 +61,7 @@ def _verdict(evidence: Evidence, status: VerdictStatus, summary: str) -> Verdict
         winners=[],
         beaten=[],
         unproven=[],
+        worse=[],
         users=int(evidence.cells.users.sum()),
         final_from=None,
         method="sequential",

@@ -37,6 +37,7 @@ def verdict_of(
         winners=[evidence.variants[at] for at in decision.winners],
         beaten=[evidence.variants[at] for at in decision.beaten],
         unproven=list(concerns.unproven),
+        worse=list(dict.fromkeys(metric for _, metric in concerns.worse)),
         users=int(decision.standing.sample.users.sum()),
         final_from=_later(as_of, concerns.wait) if as_of and concerns.wait is not None else None,
         method="sequential" if evidence.timing is not None and evidence.plan is None else "fixed_horizon",

@@ -27,12 +27,15 @@ def amount(difference: float, type: MetricType, means: Iterable[float]) -> str:
     return figure(difference) if KINDS[type].is_ratio else f"{figure(difference)} a user"
 
 
+def difference(value: float, rate: bool) -> str:
+    """With its sign, and for a rate in percentage points."""
+    return "+" * (value > 0) + (figure(100 * value) if rate else figure(value, 4))
+
+
 def interval(low: float, high: float, type: MetricType, means: Iterable[float]) -> str:
     """Of a difference, with the digits that the report's tables show."""
-    scale, digits, unit = (100, 3, " points") if is_rate(type, means) else (1, 4, "")
-    return (
-        " to ".join("+" * (end > 0) + figure(scale * end, digits) for end in (float(low), float(high))) + unit
-    )
+    rate = is_rate(type, means)
+    return f"{difference(float(low), rate)} to {difference(float(high), rate)}{' points' * rate}"
 
 
 def duration(seconds: float) -> str:

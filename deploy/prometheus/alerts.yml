@@ -172,6 +172,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: An experiment's update keeps failing, so its guardrails may not pause it.
+      - alert: AllocatorMetricStale
+        expr: max by (experiment) (allocator_alarm{alarm="stale_metric"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A metric's events have stopped while users still enrol, so harm would go unseen.
       - alert: AllocatorMetricWithheld
         expr: max by (experiment, alarm) (allocator_alarm{alarm=~"mixed_currencies|missing_values"}) == 1
         for: 5m

@@ -373,6 +373,21 @@ tests:
             exp_annotations: {summary: "An experiment's update keeps failing, so its guardrails may not pause it."}
       - {eval_time: 22m, alertname: AllocatorUpdaterFailing, exp_alerts: []}
 
+  - name: a pipeline stops, and comes back
+    interval: 1m
+    input_series:
+      - {series: 'allocator_alarm{instance="a",experiment="x",alarm="stale_metric"}', values: 0x9 1x10 0x10}
+      - {series: 'allocator_alarm{instance="b",experiment="x",alarm="stale_metric"}', values: 0x9 1x10 0x10}
+      - {series: 'allocator_alarm{instance="a",experiment="brief",alarm="stale_metric"}', values: 0x12 1x2 0x15}
+    alert_rule_test:
+      - {eval_time: 12m, alertname: AllocatorMetricStale, exp_alerts: []}
+      - eval_time: 15m
+        alertname: AllocatorMetricStale
+        exp_alerts:
+          - exp_labels: {severity: warning, experiment: x}
+            exp_annotations: {summary: "A metric's events have stopped while users still enrol, so harm would go unseen."}
+      - {eval_time: 22m, alertname: AllocatorMetricStale, exp_alerts: []}
+
   - name: a metric's events mix currencies
     interval: 1m
     input_series:

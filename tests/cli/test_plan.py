@@ -51,7 +51,12 @@ def run(tmp_path):
 def test_plan_gives_the_size_the_line_to_paste_and_both_costs(run):
     plan = run("plan --baseline 0.04 --target 0.05 --power 0.95 --daily-users 1000 --json")
     assert (plan["users_per_variant"], plan["days"], plan["recommended"]) == (11_166, 23, "split")
-    assert plan["paste"] == "analysis: {planned_users: 11166}"
+    # Early looks cost a little.
+    assert 11_166 < plan["planned_users"] < 11_166 * 1.02
+    assert (plan["paste"], plan["planned_days"]) == (
+        f"analysis: {{planned_users: {plan['planned_users']}}}",
+        23,
+    )
     assert plan["split"]["sequential_power"] == pytest.approx(0.78, abs=0.04)
     assert plan["bandit"]["sequential_power"] == pytest.approx(0.30, abs=0.04)
 

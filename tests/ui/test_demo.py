@@ -44,10 +44,12 @@ def test_the_demo_tells_its_story_touches_nothing_of_the_users_and_leaves_nothin
 
             eventually(lambda: api.show("search-ranking")["state"] == "paused", 300)
             eventually(lambda: api.show("home-headline")["allocation"]["weights"]["free-trial"] > 0.6, 300)
+            eventually(lambda: api.results("checkout-flow")["verdict"]["summary"].startswith("Ship"), 300)
             assert minute_of_visitors_has_not_passed()
+            assert api.status()["alarms"] == {"search-ranking": ["guardrail"]}
             steps = [entry for entry in api.history("search-ranking") if entry["by"] == "updater"]
             assert "ramp" in [entry["action"] for entry in steps]
-            assert "neural harms the guardrail search_timeout" in steps[-1]["detail"]
+            assert "neural harms the guardrail slow_search" in steps[-1]["detail"]
             assert all(row["user_id"].startswith("simulated-") for row in api.export("home-headline"))
 
             demo.send_signal(signal.SIGINT)

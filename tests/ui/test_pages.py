@@ -80,7 +80,7 @@ def test_the_page_gives_the_verdict_first_and_draws_each_effect_on_its_side_of_z
     for at, figures in enumerate(report["metrics"][0]["variants"][1:], 1):
         expect(rows.nth(at)).to_contain_text(f"{figures['users']:,}")
         box = rows.nth(at).locator(".interval").bounding_box()
-        low, high = figures["effect"]["sequential_interval"]
+        low, high = figures["effect"]["verdict_interval"]
         scales += [(box["x"] - zero) / low, (box["x"] + box["width"] - zero) / high]
     assert scales == pytest.approx([abs(scales[0])] * 6, rel=0.05)
 

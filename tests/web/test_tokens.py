@@ -29,7 +29,8 @@ def calls(guarded):
     def maker(method, path, operation):
         body = operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("example")
         key = "absent" if path.startswith("/admin") else "checkout"
-        url = path.format(key=key, node="absent") + "?experiment=checkout&user_id=u1"
+        query = "?experiment=checkout&user_id=u1" if path == "/assign" else ""
+        url = path.format(key=key, node="absent") + query
         return lambda headers: guarded.anonymous.request(method, url, json=body, headers=headers)
 
     found = operations(ok(guarded.anonymous.get("/openapi.json")))

@@ -31,14 +31,14 @@ class Scenario(NamedTuple):
 def _shop(variant: str, share: float, luck: Random) -> Iterator[Json]:
     if luck.random() < (0.102 if variant == "one-page" else 0.08):
         yield {"event": "purchase", "value": round(luck.lognormvariate(3.6, 0.6), 2)}
-    if luck.random() < 0.02:
+    if luck.random() < 0.06:
         yield {"event": "payment_error"}
 
 
 def _search(variant: str, share: float, luck: Random) -> Iterator[Json]:
-    neural = 0.17 if share > _OVERLOAD else 0.075
-    if luck.random() < (neural if variant == "neural" else 0.08):
-        yield {"event": "search_timeout"}
+    neural = 0.32 if share > _OVERLOAD else 0.17
+    if luck.random() < (neural if variant == "neural" else 0.2):
+        yield {"event": "slow_search"}
     elif luck.random() < 0.3:
         yield {"event": "result_click"}
 
@@ -73,10 +73,10 @@ EXPERIMENTS = (
         "a ramp steps up by itself, until a guardrail stops it",
         750,
         {
-            "description": "Simulated visitors. A new ranking model, which times out under load.",
+            "description": "Simulated visitors. A new ranking model, which is slow under load.",
             "strategy": "ramp",
             "variants": [{"key": "keyword"}, {"key": "neural"}],
-            "metrics": [_metric("result_click"), _metric("search_timeout", goal="lower", guardrail=True)],
+            "metrics": [_metric("result_click"), _metric("slow_search", goal="lower", guardrail=True)],
             "ramp": {"stages": [5, 15, 30, 50], "hold": "10s"},
         },
         _search,

@@ -9,15 +9,16 @@ from allocator.stats.plan import Cost, Plan, Size
 def print_plan(plan: Plan) -> None:
     console = plain_console()
     sizes = {
-        "Made once, at planned_users": Size(plan.users_per_variant, plan.days),
-        "Read at any time": plan.sequential,
+        "One look, as in analyze": Size(plan.users_per_variant, plan.days),
+        "With planned_users, at most": Size(plan.planned_users, plan.planned_days),
+        "With no plan": plan.sequential,
     }
     rows = [
         [name, f"{size.users_per_variant:,}", "-" if size.days is None else f"{size.days:,}"]
         for name, size in sizes.items()
     ]
     console.print(table(["A split's verdict", "Users a variant", "Days"], rows))
-    console.print(f"\nFor a verdict made once, paste into the experiment:\n  {plan.paste}\n")
+    console.print(f"\nFor a verdict at planned_users or sooner, paste into the experiment:\n  {plan.paste}\n")
     if plan.split and plan.bandit:
         _print_costs(console, plan.users, plan.split, plan.bandit)
     if plan.notes:
@@ -29,8 +30,8 @@ def print_plan(plan: Plan) -> None:
 def _print_costs(console: Console, users: int, split: Cost, bandit: Cost) -> None:
     measures = [
         "Conversions lost to worse variants",
-        "Power, made once",
-        "Power, read at any time",
+        "Power, with one look",
+        "Power, with no plan",
         "Best variant ends ahead",
         "Error of the estimate (points)",
     ]

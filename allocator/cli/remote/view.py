@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from allocator.cli.terminal import inert, say
-from allocator.stats.captions import CAUSES
+from allocator.stats.captions import CAUSES, STALE
 
 Json = dict[str, Any]
 
@@ -145,7 +145,10 @@ def _state(experiment: Json) -> Iterator[str]:
         yield "Alarm: the variants' users are out of proportion to their weights, so the report is invalid."
     for fault, cause in CAUSES.items():
         if fault in allocation["alarms"]:
-            yield f"Alarm: a metric is withheld, and the report says which: {cause}."
+            yield f"Alarm: a metric is withheld: {cause}."
+    if "stale_metric" in allocation["alarms"]:
+        yield f"Alarm: a metric is stale. {STALE}"
+    yield from (f"  - {cause}" for cause in allocation.get("alarm_causes", ()))
     if "updater_failing" in allocation["alarms"]:
         yield "Alarm: the updater is failing on it, so guardrails may not act. `allocator status` says why."
     if allocation["weights_pending"]:

@@ -58,6 +58,8 @@ class Allocation:
     health_needs: list[str] | None
     """What a ramp lacks to be healthy. Null if there is no step to take, or it is not yet known."""
     alarms: list[Alarm]
+    alarm_causes: list[str]
+    """For each metric that is stale or withheld: what is wrong, and what to do."""
     paused_because: str | None
     """The reason for an automatic pause."""
     shipped: Shipped | None
@@ -151,6 +153,7 @@ def _allocation(experiment: Experiment, notes: Notes) -> Allocation:
         waiting_for=_waiting_for(experiment, notes),
         health_needs=notes.waiting_for if experiment.next_stage and notes.looked_at else None,
         alarms=raised_alarms(notes),
+        alarm_causes=list(notes.troubles),
         paused_because=experiment.paused_because if experiment.state == "paused" else None,
         shipped=Shipped(experiment.slots[shipment.slot].key, shipment.holdback) if shipment else None,
         phases=list(experiment.phases),

@@ -62,7 +62,7 @@ EXPERIMENT: Json = {
     "allocation": {
         "epoch": 1, "percent": 100, "weights": _WEIGHTS, "posteriors": {}, "weights_pending": False,
         "stepped_down": False, "next_stage": None, "waiting_for": [], "health_needs": None, "alarms": [],
-        "paused_because": None, "shipped": None, "phases": ["live"],
+        "alarm_causes": [], "paused_because": None, "shipped": None, "phases": ["live"],
     },
 }  # fmt: skip
 HISTORY: Json = {

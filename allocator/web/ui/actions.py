@@ -13,6 +13,7 @@ from allocator.core.experiment import Change, Experiment
 from allocator.core.fields import parse
 from allocator.service import clock
 from allocator.service.control.admin import Admin, Author, Step
+from allocator.service.control.documents import documents
 from allocator.stats.results import Report
 from allocator.web.api.admin import Noted, Ship, Stage
 from allocator.web.api.context import Context, Here
@@ -104,9 +105,11 @@ async def _confirmation(
     refused: Refusal | None = None,
 ) -> Response:
     _check_verb(verb)
-    experiment, report = await current(here.node, key), None
+    experiment, report, health_needs = await current(here.node, key), None, None
     if verb in ("start", "ramp", "ship") and experiment.started and await refreshed(here.node):
         report = await reports.report(experiment, models=False)
+        (document,) = await documents(here.node, [experiment])
+        health_needs = document.allocation.health_needs
     winners = _likeliest_first(report) if report else []
     options = {name: given.get(name, usual) for name, usual in _defaults(experiment, verb, winners).items()}
     change, problem = None, None
@@ -123,6 +126,7 @@ async def _confirmation(
         options=options,
         note=given.get("note", ""),
         report=report,
+        health_needs=health_needs,
         preview=change and preview(experiment, change.experiment),
         shown=_fingerprint(experiment, verb, options),
         problem=problem,

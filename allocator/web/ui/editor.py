@@ -6,6 +6,7 @@ from fastapi import Request, Response
 from starlette.datastructures import QueryParams
 
 from allocator.core import editing
+from allocator.core.defaults import DEFAULT_MARGIN
 from allocator.core.definition import Definition, Variant
 from allocator.core.errors import Conflict, Refusal, Stale, Unconditional
 from allocator.core.experiment import Experiment
@@ -72,8 +73,10 @@ async def edit(key: str, request: Request, here: Here, session: SignedIn, form: 
         author = Author(session.name, parse(Noted, {"note": form.get("note")}).note or "")
         if form.get("etag") != experiment.etag:
             raise Stale(_STALE)
+        definition = editing.with_margin_kept(definition, experiment.definition, experiment.started)
         change = editing.edit(experiment, clock.now(), definition)
         if change and experiment.started and stage != "confirmed":
+            await Admin(here.node).check(key, definition)
             old, new = experiment.definition.model_dump(), change.experiment.definition.model_dump()
             changed = editing.changed_fields(experiment.definition, definition)
             return render(
@@ -102,5 +105,6 @@ def _editor(
         variants=rows_of(form, "variants"),
         metrics=rows_of(form, "metrics"),
         blank_metric=rows_of(fields_of(_BLANK), "metrics")[0] | {"key": ""},
+        default_margin=DEFAULT_MARGIN,
         error=refusal.detail if refusal else "",
     )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from allocator.stats.captions import is_rate
 from allocator.stats.plain import Interval
 from allocator.stats.results import Holdout, MetricResult, Report, VariantResult
+from allocator.stats.shown import shown
 from allocator.web.ui.charts import Tick, round_numbers
 from allocator.web.ui.figures import tick
 
@@ -43,10 +44,10 @@ class Table(NamedTuple):
     ranked: bool
 
 
-def table_of(metric: MetricResult, report: Report, sequential: bool) -> Table:
-    control, *treatments = (_variant_row(one, metric, report, sequential) for one in metric.variants)
+def table_of(metric: MetricResult, report: Report) -> Table:
+    control, *treatments = (_variant_row(one, metric, report) for one in metric.variants)
     # Worse results among those held out are good news, so neither colour would be read aright.
-    holdout = _row(metric.groups.holdout, sequential)
+    holdout = _row(metric.groups.holdout, report)
     ranked = len(treatments) > _UNFOLDED
     if ranked:
         treatments.sort(key=lambda row: _rank(row, metric))
@@ -70,17 +71,15 @@ def table_of(metric: MetricResult, report: Report, sequential: bool) -> Table:
     return Table(metric, [control, *treatments], holdout, ticks, ranked)
 
 
-def _row(figures: VariantResult | Holdout, sequential: bool) -> Row:
+def _row(figures: VariantResult | Holdout, report: Report) -> Row:
     effect = figures.effect
     if effect is None or effect.estimate is None:
         return Row(figures)
-    if sequential:
-        return Row(figures, effect.estimate, effect.sequential_interval, effect.sequential_p_value)
-    return Row(figures, effect.estimate, effect.interval, effect.adjusted_p_value)
+    return Row(figures, effect.estimate, *shown(effect, report))
 
 
-def _variant_row(variant: VariantResult, metric: MetricResult, report: Report, sequential: bool) -> Row:
-    row = _row(variant, sequential)
+def _variant_row(variant: VariantResult, metric: MetricResult, report: Report) -> Row:
+    row = _row(variant, report)
     row.prob_best, row.harmed = variant.prob_best, variant.guardrail == "harmed"
     row.tone = _tone(row, metric, report)
     return row

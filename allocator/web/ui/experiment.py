@@ -101,14 +101,8 @@ async def segments_page(
         "segments",
         experiment=experiment,
         report=report,
-        sequential=_is_sequential(experiment, report),
         colours=colours_of(experiment),
     )
-
-
-def _is_sequential(experiment: Experiment, report: Report) -> bool:
-    """Pages are watched, so until a planned test is made they show the intervals that allow for that."""
-    return report.verdict.method == "sequential" or not experiment.plan_met_at
 
 
 def _phase(experiment: Experiment, asked: str) -> PhaseName:
@@ -121,13 +115,13 @@ def _phase(experiment: Experiment, asked: str) -> PhaseName:
 def _drawings(
     experiment: Experiment, allocation: Allocation, report: Report, traffic: Traffic | None
 ) -> dict[str, Any]:
+    from allocator.stats.harm import REAL_HARM
     from allocator.web.ui import charts, effects
 
     colours, posteriors = colours_of(experiment), traffic and allocation.posteriors
-    sequential = _is_sequential(experiment, report)
     return {
-        "sequential": sequential,
-        "tables": [effects.table_of(metric, report, sequential) for metric in report.metrics],
+        "real_harm": REAL_HARM,
+        "tables": [effects.table_of(metric, report) for metric in report.metrics],
         "traffic": traffic and charts.traffic_chart(traffic, colours),
         "posteriors": posteriors and charts.posterior_chart(posteriors, colours),
     }

@@ -7,6 +7,7 @@ from itertools import zip_longest
 from typing import Any
 
 from allocator.service import clock
+from allocator.stats import wording
 from allocator.stats.captions import total
 from allocator.stats.wording import figure
 
@@ -43,7 +44,7 @@ def amount(value: float | None) -> str:
 
 def difference(value: float | None, rate: bool) -> str:
     """For a rate, in percentage points."""
-    return MISSING if value is None else _sign(value) + figure(abs(value) * (100 if rate else 1), 2)
+    return MISSING if value is None else wording.difference(value, rate).replace("-", _MINUS)
 
 
 def lift(value: float | None) -> str:

@@ -12,7 +12,7 @@ from fastapi.routing import APIRoute
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from allocator.core.errors import NotFound, Refusal, Unauthorized
-from allocator.stats import captions
+from allocator.stats import captions, shown
 from allocator.web.api.errors import status_of
 from allocator.web.ui import figures
 
@@ -47,6 +47,7 @@ _templates = Environment(
 _templates.filters.update(figures.FILTERS)
 _templates.globals["differences"] = figures.differences
 _templates.globals["captions"] = captions
+_templates.globals["showing"] = shown
 _templates.globals["static"] = lambda name: f"/ui/static/{name}?v={_VERSIONS[name]}"
 
 
