@@ -138,11 +138,12 @@ def test_a_live_report_shows_the_figures_that_stay_valid(capsys):
         holdout=cells([900, 0, 0], purchase=[30, 0, 0], crash=[9, 0, 0]),
         holdout_comparable=True,
     )
-    print_report(report(evidence))
+    print_report(report(evidence, as_of="2027-01-02T10:00:00.000Z"))
     shown = capsys.readouterr().out
     for part in (
         "Always-valid 95%",
-        "guardrail healthy",
+        "guardrail collecting",
+        "Harm not ruled out: crash",
         "c (removed)",
         "(holdout)",
         "open: 20,000",

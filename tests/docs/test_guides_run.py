@@ -60,9 +60,11 @@ def test_the_guide_runs(page, tmp_path):
         assert "The split and the event pipeline look sound" in printed
         assert "wide (removed)" in printed
         assert "ranker is shipped: users get deep." in printed
-    if page == "docs/ranking.md":
+    if page in ("docs/rollout.md", "docs/ranking.md"):
         lines = {" ".join(line.split()) for line in printed.splitlines()}
-        assert [line for line in output_of(page) if line not in lines] == []
+        # What a ramp is waiting for depends on the clock.
+        shown = [line for line in output_of(page) if not line.startswith("- ")]
+        assert [line for line in shown if line not in lines] == []
 
 
 def test_a_refused_call_fails_its_guide(tmp_path):

@@ -67,7 +67,7 @@ def test_the_settings_page_names_every_setting_and_no_other():
 
 def test_the_definitions_page_names_every_field():
     schema, page = Definition.model_json_schema(), text_of("definitions.md")
-    conditions = schema["$defs"].pop("Condition")["properties"]
+    conditions = schema["$defs"].pop("Tests")["properties"]
     table = page[page.index("### Conditions") : page.index("## Editing")]
     assert [name for name in conditions if not re.search(rf"[`{{ ]{name}[`:]", table)] == []
     fields = [name for part in (schema, *schema["$defs"].values()) for name in part["properties"]]

@@ -28,7 +28,7 @@ def test_each_type_is_shown_in_its_own_units(page, site, shop):
         ]
     )
     expect(page.locator("#metric-0 .lift").last).to_contain_text(
-        f"{100 * ctr['effect']['estimate']:+.1f} points"
+        f"{100 * ctr['effect']['estimate']:+#.3g} points"
     )
     expect(page.locator("#metric-2")).to_contain_text(
         f"removed {views['effect']['variance_reduction']:.0%} of"

@@ -26,13 +26,13 @@ def in_points(interval):
     return " to ".join(f"{100 * end:+#.3g}" for end in interval)
 
 
-def won(site, event, second, rates):
+def won(site, visitor, event, second, rates):
     """`b` wins on the primary metric, and has those rates on a second."""
     metrics = [{"key": "sale", "event": event, "window": WINDOW}, {"event": f"{event}-2", **second}]
     key = site.create(metrics=metrics)
     convert(site, key, ids(2_000), event, {"a": 0.2, "b": 0.4})
     convert(site, key, ids(2_000), f"{event}-2", rates)
-    eventually(lambda: site.results(key)["verdict"]["status"] == "winner")
+    eventually(lambda: "Rests on: 2,000 of 2,000 users" in text_of(visitor, f"/ui/experiments/{key}"))
     return key
 
 
@@ -72,7 +72,7 @@ def test_all_three_show_the_interval_that_the_verdict_uses(site, visitor, event,
     ],
 )
 def test_a_winner_with_doubts_is_no_go_ahead(site, visitor, event, second, rates, doubt):
-    key = won(site, event, second, rates)
+    key = won(site, visitor, event, second, rates)
     path = f"/ui/experiments/{key}"
     for shown in (text_of(visitor, path), printed(site, "results", key)):
         assert "winner, with doubts" in shown.lower()
@@ -87,7 +87,7 @@ def test_a_winner_with_doubts_is_no_go_ahead(site, visitor, event, second, rates
 
 
 def test_a_winner_with_a_healthy_guardrail_is_a_go_ahead(site, visitor, event):
-    key = won(site, event, {"key": "slow", "goal": "lower", "guardrail": True}, {"a": 0.4, "b": 0.35})
+    key = won(site, visitor, event, {"key": "slow", "goal": "lower", "guardrail": True}, {"a": 0.4, "b": 0.35})
     path = f"/ui/experiments/{key}"
     assert 'class="button primary" id="do-ship"' in visitor.get(path).text
     assert "Harm of more than 25% is ruled out." in text_of(visitor, path)

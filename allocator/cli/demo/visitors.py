@@ -16,7 +16,7 @@ Behaviour = Callable[[str, float, Random], Iterator[Json]]
 _TICK_SECONDS = 0.5
 _RUSH_SECONDS = 120
 _TRICKLE = 0.05  # of the visitors, after the rush: a forgotten demo must not fill the disk
-_WINDOW = "30s"
+_WINDOW = "20s"
 _OVERLOAD = 0.23
 
 
@@ -29,9 +29,9 @@ class Scenario(NamedTuple):
 
 
 def _shop(variant: str, share: float, luck: Random) -> Iterator[Json]:
-    if luck.random() < (0.102 if variant == "one-page" else 0.08):
+    if luck.random() < (0.115 if variant == "one-page" else 0.08):
         yield {"event": "purchase", "value": round(luck.lognormvariate(3.6, 0.6), 2)}
-    if luck.random() < 0.06:
+    if luck.random() < (0.05 if variant == "one-page" else 0.06):
         yield {"event": "payment_error"}
 
 
