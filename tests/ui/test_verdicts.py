@@ -87,7 +87,9 @@ def test_a_winner_with_doubts_is_no_go_ahead(site, visitor, event, second, rates
 
 
 def test_a_winner_with_a_healthy_guardrail_is_a_go_ahead(site, visitor, event):
-    key = won(site, visitor, event, {"key": "slow", "goal": "lower", "guardrail": True}, {"a": 0.4, "b": 0.35})
+    key = won(
+        site, visitor, event, {"key": "slow", "goal": "lower", "guardrail": True}, {"a": 0.4, "b": 0.35}
+    )
     path = f"/ui/experiments/{key}"
     assert 'class="button primary" id="do-ship"' in visitor.get(path).text
     assert "Harm of more than 25% is ruled out." in text_of(visitor, path)
