@@ -44,10 +44,13 @@ def test_a_withheld_metric_has_a_cause_and_no_figures(node, shop):
     cli = Cli(node)
     shown = blocks_of(cli("results", shop))
     assert "several currencies" in shown["mixed"]
-    assert "type: count" in shown["errors"]
+    assert "carry no value" in shown["errors"]
+    assert "type: count" in cli("results", shop)
     assert not re.search(r"\d", shown["mixed"] + shown["errors"])
     eventually(lambda: len(node.show(shop)["allocation"]["alarms"]) == 2)
-    assert cli("show", shop).count("Alarm: a metric is withheld") == 2
+    state = cli("show", shop)
+    assert state.count("Alarm: a metric is withheld") == 2
+    assert "events of errors carry no value" in state
     assert "mixed currencies alarm" in " ".join(cli("list").split())
 
 

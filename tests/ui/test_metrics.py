@@ -41,9 +41,10 @@ def test_each_type_is_shown_in_its_own_units(page, site, shop):
 
 def test_a_withheld_metric_has_a_cause_and_no_figures(page, shop):
     page.goto(f"/ui/experiments/{shop}")
-    for position, cause in [(6, "several currencies"), (7, "type: count")]:
+    for position, cause in [(6, "several currencies"), (7, "carry no value")]:
         expect(page.locator(f"#withheld-{position}")).to_contain_text(cause)
         expect(page.locator(f"#metric-{position} td")).to_contain_text("Withheld")
+    expect(page.locator("#effects footer")).to_contain_text("type: count")
 
 
 def test_segments_follow_their_test_and_only_one_that_differs_is_marked(page, site, shop):
