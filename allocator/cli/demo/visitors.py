@@ -16,7 +16,7 @@ Behaviour = Callable[[str, float, Random], Iterator[Json]]
 _TICK_SECONDS = 0.5
 _RUSH_SECONDS = 120
 _TRICKLE = 0.05  # of the visitors, after the rush: a forgotten demo must not fill the disk
-_WINDOW = "30s"
+_WINDOW = "20s"
 _OVERLOAD = 0.23
 
 
@@ -29,16 +29,16 @@ class Scenario(NamedTuple):
 
 
 def _shop(variant: str, share: float, luck: Random) -> Iterator[Json]:
-    if luck.random() < (0.102 if variant == "one-page" else 0.08):
+    if luck.random() < (0.115 if variant == "one-page" else 0.08):
         yield {"event": "purchase", "value": round(luck.lognormvariate(3.6, 0.6), 2)}
-    if luck.random() < 0.02:
+    if luck.random() < (0.05 if variant == "one-page" else 0.06):
         yield {"event": "payment_error"}
 
 
 def _search(variant: str, share: float, luck: Random) -> Iterator[Json]:
-    neural = 0.17 if share > _OVERLOAD else 0.075
-    if luck.random() < (neural if variant == "neural" else 0.08):
-        yield {"event": "search_timeout"}
+    neural = 0.32 if share > _OVERLOAD else 0.17
+    if luck.random() < (neural if variant == "neural" else 0.2):
+        yield {"event": "slow_search"}
     elif luck.random() < 0.3:
         yield {"event": "result_click"}
 
@@ -73,10 +73,10 @@ EXPERIMENTS = (
         "a ramp steps up by itself, until a guardrail stops it",
         750,
         {
-            "description": "Simulated visitors. A new ranking model, which times out under load.",
+            "description": "Simulated visitors. A new ranking model, which is slow under load.",
             "strategy": "ramp",
             "variants": [{"key": "keyword"}, {"key": "neural"}],
-            "metrics": [_metric("result_click"), _metric("search_timeout", goal="lower", guardrail=True)],
+            "metrics": [_metric("result_click"), _metric("slow_search", goal="lower", guardrail=True)],
             "ramp": {"stages": [5, 15, 30, 50], "hold": "10s"},
         },
         _search,
