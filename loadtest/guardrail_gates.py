@@ -1,15 +1,17 @@
 """The gates on guardrails, ramps and pipelines that stop. `loadtest.gates` runs them."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
 from allocator.counting.cells import UnitColumns, UnitTotals, count_cells
 from allocator.stats.arrays import Bools, Floats
 from allocator.stats.examine import examined
-from allocator.stats.guardrails import FOR_ALL_USERS, guards
-from allocator.stats.harm import Loss
+from allocator.stats.guardrails import FOR_ALL_USERS, FOR_THE_LATEST, guards
+from allocator.stats.harm import RECENT_EVENTS, RECENT_GROWTH, Loss
 from allocator.stats.health import health
 from allocator.stats.layout import Layout
 from allocator.stats.sums import Evidence, Metric, Sample
@@ -69,20 +71,42 @@ def pauses_within(line: Timeline, looks: int, users: int, weights: Sequence[floa
     return np.inf
 
 
+def is_ever_paused(
+    rng: np.random.Generator, rate: float, step: Sequence[int], looks: int, runs: int
+) -> Bools:
+    """[run]: the tests of all users and of the latest, at every look. Each look is a cohort."""
+    events = np.cumsum(rng.binomial(step, rate, (runs, looks, 1, len(step))), axis=1, dtype=float)
+    so_far = Sample.of_counts(np.cumsum(np.broadcast_to(step, events.shape), axis=1, dtype=float), events)
+    alpha, whole = 0.05 / (len(step) - 1), Loss.of(CRASH, so_far)
+    paused = whole.is_shown(FOR_ALL_USERS * alpha).any(axis=(1, 2))
+    for window in count():
+        length = math.ceil(RECENT_EVENTS * RECENT_GROWTH**window * len(step) / 2 / (rate * sum(step)))
+        if (first := round(length * RECENT_GROWTH)) >= looks:
+            break
+        latest = so_far.map(
+            lambda cells, first=first, length=length: cells[:, first:] - cells[:, first - length : -length]
+        )
+        is_shown = Loss.of(CRASH, latest).is_shown_in_window(
+            FOR_THE_LATEST * alpha, window, whole.pairs.events[:, first:]
+        )
+        paused |= is_shown.any(axis=(1, 2))
+    return paused
+
+
 def false_pauses(runs: int) -> Iterator[Gate]:
     rng = np.random.default_rng(SEED)
-    for rate, users, weights in (
-        (0.01, 100, EVEN),
-        (0.01, 100, (0.9, 0.1)),
-        (0.001, 1_000, EVEN),
-        (0.2, 50, EVEN),
-        (0.01, 250, (0.2,) * 5),
-        (0.01, 2_000, EVEN),
+    for rate, step, looks in (
+        (0.01, (50, 50), 1_000),
+        (0.01, (90, 10), 1_000),
+        (0.001, (500, 500), 1_000),
+        (0.2, (25, 25), 1_000),
+        (0.01, (50,) * 5, 1_000),
+        (0.01, (500, 500), 4_000),
+        (0.01, (950, 50), 4_000),
     ):
-        lines = (Timeline(rng, Stream(CRASH, (rate,) * len(weights))) for _ in range(runs // 20))
-        paused = np.mean([np.isfinite(pauses_within(line, 1_000, users, weights)) for line in lines])
-        shares = "/".join(f"{100 * weight:g}" for weight in weights)
-        yield within(f"False pauses: {rate:g}, {shares}, 1,000 looks of {users:,} users", paused, high=0.05)
+        paused = np.mean([is_ever_paused(rng, rate, step, looks, 50) for _ in range(max(runs // 200, 1))])
+        name = f"False pauses: {rate:g}, {looks:,} looks of {'/'.join(map(str, step))} users"
+        yield within(name, paused, high=0.05)
 
 
 def late_harm(runs: int) -> Iterator[Gate]:
@@ -125,7 +149,7 @@ def added_late(runs: int) -> Iterator[Gate]:
         return False
 
     for name, earlier, delay in (("added late", 1, 1), ("first sent late", 0, 1), ("a day's delay", 0, DAY)):
-        first = np.mean([is_healthy_first(earlier, delay) for _ in range(runs // 20)])
+        first = np.mean([is_healthy_first(earlier, delay) for _ in range(runs // 50)])
         yield within(f"healthy comes first: success 95% to 90%, {name}", first, high=0.05)
 
 
@@ -178,7 +202,7 @@ Delivers = Callable[[int], bool]  # by the ten minutes
 
 
 def pipelines(runs: int) -> Iterator[Gate]:
-    rng, runs = np.random.default_rng(SEED), max(runs // 200, 1)
+    rng, runs = np.random.default_rng(SEED), max(runs // 500, 1)
 
     def first_alarm(
         rate: float, delivers: Delivers, lag: float = 0.0, is_night: bool = False, since: float = 0

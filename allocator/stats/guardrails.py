@@ -16,7 +16,7 @@ from allocator.stats.sums import Evidence, Metric, Sample
 
 # How a guardrail's alpha is shared. The first two overlap, and neither spends all that it is given: looked at
 # after every event, they spend about 0.8 of it. Uncapped totals show harm that lies in the largest.
-FOR_ALL_USERS, _FOR_THE_LATEST, _FOR_UNCAPPED = 0.4, 0.9, 0.2
+FOR_ALL_USERS, FOR_THE_LATEST, _FOR_UNCAPPED = 0.4, 0.9, 0.2
 _LEAST_AGE_TO_PROJECT = 60.0  # seconds
 
 
@@ -106,7 +106,7 @@ class Guard:
         for window, (latest, age) in enumerate(self._windows(chosen, whole)):
             loss = self.loss_among(latest)
             tests.append(
-                (loss, loss.is_shown_in_window(_FOR_THE_LATEST * alpha, window, whole.pairs.events), age)
+                (loss, loss.is_shown_in_window(FOR_THE_LATEST * alpha, window, whole.pairs.events), age)
             )
         cohorts, harm_age = self.evidence.cohorts, self.evidence.harm_age
         if cohorts and harm_age is not None:

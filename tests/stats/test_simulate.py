@@ -4,7 +4,7 @@ import pytest
 from allocator.stats.plan import Question, plan, sequential_size
 from allocator.stats.report import report
 from allocator.stats.simulate import Scenario, judge, play, simulate
-from loadtest import gates, guardrail_gates, metric_gates
+from loadtest import gates, guardrail_gates, metric_gates, verdict_gates
 from tests.stats.builders import finished, live
 
 
@@ -56,6 +56,10 @@ def test_the_always_valid_size_has_at_least_that_power():
         (gates.revenue, 2000),
         (guardrail_gates.guardrails, 1000),
         (metric_gates.caps, 200),
+        (guardrail_gates.stages, 200),
+        (guardrail_gates.sooner, 200),
+        (verdict_gates.uneven, 1000),
+        (verdict_gates.families, 400),
     ],
     ids=lambda value: getattr(value, "__name__", None),
 )
