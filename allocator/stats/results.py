@@ -32,7 +32,7 @@ class Verdict:
     users: int
     """Those that it rests on. For a final verdict, their windows have closed."""
     final_from: Time | None
-    """While it is `leading`: when the next windows close, before which it cannot become final."""
+    """While it is `leading`: when the first windows close or, if some have, when all that are open now do."""
     method: Method
     summary: str
 

@@ -66,4 +66,4 @@ def verdict_facts(report: Report) -> Iterator[tuple[str, str]]:
     if verdict.worse:
         yield "Clearly worse on", names(verdict.worse)
     if verdict.final_from:
-        yield "Not final before", f"{verdict.final_from[:19].replace('T', ' ')} UTC"
+        yield "Windows close", f"{verdict.final_from[:19].replace('T', ' ')} UTC"

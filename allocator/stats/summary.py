@@ -17,13 +17,20 @@ MISMATCH = (
 )
 
 
+class Wait(NamedTuple):
+    """Until windows close: the first, or if some have, all that are open now."""
+
+    seconds: float
+    is_for_the_first: bool
+
+
 class Concerns(NamedTuple):
     """What the primary metric does not show. Pairs are a variant and a metric."""
 
     harms: Sequence[tuple[str, str]]  # to guardrails
     unproven: Sequence[str]  # guardrails
     worse: Sequence[tuple[str, str]]  # other metrics, on which a winner is clearly behind the control
-    wait: float | None  # seconds until the next windows close
+    wait: Wait | None
 
 
 def summarise(evidence: Evidence, decision: Decision, concerns: Concerns) -> str:
@@ -114,8 +121,11 @@ def _lead(evidence: Evidence, decision: Decision, concerns: Concerns, harm: str)
         lead = f"{_keys(evidence, winners)} is ahead on {metric}{size}"
     else:
         lead = f"{_keys(evidence, beaten)} {'is' if len(beaten) == 1 else 'are'} behind on {metric}"
-    if any(winners) and (doubts := _doubts(evidence, concerns)):
-        lead = f"{lead}, though {doubts}"
+    doubts = _doubts(evidence, concerns) if any(winners) else ""
+    return _why_not_final(evidence, lead, concerns.wait) + (f". Also, {doubts}" if doubts else "")
+
+
+def _why_not_final(evidence: Evidence, lead: str, wait: Wait | None) -> str:
     if stale := next((one for one in evidence.metrics if one.coverage.is_stale), None):
         return f"Wait before deciding: {lead}, but {stoppage_of(stale)}"
     if _has_ended(evidence):
@@ -123,8 +133,12 @@ def _lead(evidence: Evidence, decision: Decision, concerns: Concerns, harm: str)
             f"Treat this as a lead, not a win: {lead}, but the test ended before its windows did, "
             "which favours whichever acts sooner"
         )
-    when = "" if concerns.wait is None else f", and the next close in {duration(concerns.wait)}"
-    return f"Wait before deciding: {lead}, but a final verdict rests on users whose windows have closed{when}"
+    sentence = f"Wait before deciding: {lead}, but a final verdict rests on users whose windows have closed"
+    if wait is None:
+        return sentence
+    if wait.is_for_the_first:
+        return f"{sentence}, and the first close in {duration(wait.seconds)}"
+    return f"{sentence}: those do not show it yet, and the rest close within {duration(wait.seconds)}"
 
 
 def _alike(evidence: Evidence, decision: Decision, concerns: Concerns) -> str:

@@ -13,7 +13,7 @@ from allocator.stats.guardrails import Guard
 from allocator.stats.metric_report import effects
 from allocator.stats.plain import around, number
 from allocator.stats.results import MetricResult, Verdict
-from allocator.stats.summary import Concerns, summarise, withholding
+from allocator.stats.summary import Concerns, Wait, summarise, withholding
 from allocator.stats.sums import Evidence
 from allocator.stats.verdict import Decision
 
@@ -39,7 +39,7 @@ def verdict_of(
         unproven=list(concerns.unproven),
         worse=list(dict.fromkeys(metric for _, metric in concerns.worse)),
         users=int(decision.standing.sample.users.sum()),
-        final_from=_later(as_of, concerns.wait) if as_of and concerns.wait is not None else None,
+        final_from=_later(as_of, concerns.wait.seconds) if as_of and concerns.wait else None,
         method="sequential" if evidence.timing is not None and evidence.plan is None else "fixed_horizon",
         summary=summarise(evidence, decision, concerns),
     )
@@ -85,8 +85,8 @@ def _clearly_worse(
     return [(evidence.variants[treatment + 1], others[at].key) for at, treatment in np.argwhere(worse)]
 
 
-def _until_windows_close(decision: Decision, guards: Sequence[Guard]) -> float | None:
-    """The next of those that the lead rests on. None if no more will."""
+def _until_windows_close(decision: Decision, guards: Sequence[Guard]) -> Wait | None:
+    """Those that the lead rests on. None if no more will."""
     evidence = decision.standing.evidence
     cohorts = evidence.cohorts
     if cohorts is None or evidence.timing is None or evidence.timing.closed:
@@ -94,8 +94,10 @@ def _until_windows_close(decision: Decision, guards: Sequence[Guard]) -> float |
     metrics = [one.metric for one in guards if np.any(one.harmed & ~one.harmed_for_good)]
     waits = []
     for metric in metrics + [evidence.metrics[0]] * bool(decision.beaten):
-        if len(ages := cohorts.ages[~cohorts.closed(metric)]):
-            waits.append(metric.window + metric.coverage.lag - float(ages.max()))
+        closed = cohorts.closed(metric)
+        if not closed.all():
+            age = cohorts.ages.min() if closed.any() else cohorts.ages.max()
+            waits.append(Wait(metric.window + metric.coverage.lag - float(age), not closed.any()))
     return max(waits, default=None)
 
 

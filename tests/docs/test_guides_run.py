@@ -60,10 +60,10 @@ def test_the_guide_runs(page, tmp_path):
         assert "The split and the event pipeline look sound" in printed
         assert "wide (removed)" in printed
         assert "ranker is shipped: users get deep." in printed
-    if page in ("docs/rollout.md", "docs/ranking.md"):
+    if page in ("docs/rollout.md", "docs/ranking.md", "docs/analyst.md"):
         lines = {" ".join(line.split()) for line in printed.splitlines()}
         # What a ramp is waiting for depends on the clock.
-        shown = [line for line in output_of(page) if not line.startswith("- ")]
+        shown = [line for line in output_of(page) if not line.startswith(("- ", "..."))]
         assert [line for line in shown if line not in lines] == []
 
 

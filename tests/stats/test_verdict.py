@@ -57,7 +57,7 @@ def test_a_final_verdict_and_its_effect_rest_on_closed_windows():
         in_cohorts(OLD_AND_NEW, users, [[500, 500], [300, 900]]), as_of="2027-01-02T10:00:00.000Z"
     )
     assert (sooner.verdict.status, sooner.verdict.final_from) == ("leading", "2027-01-02T10:59:00.000Z")
-    assert "the next close in 59 minutes" in sooner.verdict.summary
+    assert "the rest close within 59 minutes" in sooner.verdict.summary
 
     later = report(in_cohorts(OLD_AND_NEW, users, [[500, 800], [900, 300]]))
     assert (later.verdict.status, later.verdict.winners, later.verdict.users) == ("winner", ["b"], 20_000)

@@ -61,7 +61,7 @@ def test_all_three_show_the_interval_that_the_verdict_uses(site, visitor, event,
     for shown in (page, terminal):
         assert in_points(other["sequential_interval"]) in shown
         assert "Behind so far: a and c" in shown
-        assert f"Not final before: {when}" in shown
+        assert f"Windows close: {when}" in shown
 
 
 @pytest.mark.parametrize(
