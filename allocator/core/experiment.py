@@ -85,6 +85,7 @@ class Experiment(Record):
 
     stage: float = 0.0
     stage_since: int = 0
+    stage_users_since: int | None = None  # if before `stage_since`, which a pause begins again
     stepped_down: bool = False
     waits_noted: list[str] = []  # the reasons for holding this stage that the history already gives
     kept_gate: float = 0.0  # users enrolled under a wider gate stay when only the weights narrowed it
@@ -174,8 +175,8 @@ class Experiment(Record):
 
     @property
     def stage_began(self) -> int | None:
-        """When a ramp last stepped or resumed. The stage is judged on the users enrolled since."""
-        return self.stage_since if self.definition.strategy == "ramp" else None
+        """When a ramp last stepped, or resumed after harm. Its stage is judged on the users since."""
+        return (self.stage_users_since or self.stage_since) if self.definition.strategy == "ramp" else None
 
     def late_harm_began(self, phase: PhaseName) -> int | None:
         """Until it resumes. Those users stay apart, or the harm would fade as their cohorts merge."""

@@ -23,7 +23,11 @@ def start(experiment: Experiment, now: int) -> Change | None:
         case "running":
             return None
         case "paused":
-            resumed = experiment.but(state=experiment.resumes, stage_since=now, harm_since=None)
+            # After harm, only new users can show that it is mended.
+            users_since = None if experiment.paused_because else experiment.stage_began
+            resumed = experiment.but(
+                state=experiment.resumes, stage_since=now, stage_users_since=users_since, harm_since=None
+            )
             return Change(resumed, "start", f"Resumed, as {experiment.resumes}.")
         case "shipped" | "stopped":
             raise _wrong_state(experiment, "start", "create a new experiment to test again")
@@ -73,7 +77,7 @@ def ramp(experiment: Experiment, now: int, percent: float) -> Change | None:
         raise _wrong_state(experiment, "ramp", "a ramp has a stage only from start until ship or stop")
     if percent == experiment.stage:
         return None
-    moved = experiment.but(stage=percent, stage_since=now, waits_noted=[])
+    moved = experiment.but(stage=percent, stage_since=now, stage_users_since=None, waits_noted=[])
     detail = f"Stage {experiment.stage:g}% to {percent:g}%."
     if percent < experiment.stage:
         by_hand = definition.model_copy(update={"ramp": definition.ramp.model_copy(update={"hold": None})})

@@ -74,14 +74,6 @@ def _stage(evidence: Evidence) -> Bools | None:
     return evidence.cohorts.ages <= max(evidence.stage_age, 0.0)
 
 
-def _drawn(evidence: Evidence) -> Bools:
-    """The variants that take new users. Waiting for data on any other could be waiting for ever."""
-    if evidence.weights is None or not len(evidence.weights):
-        return evidence.active
-    drawn: Bools = evidence.active & (evidence.weights[-1] != 0)
-    return drawn
-
-
 def _missing_users(evidence: Evidence, stage: Bools | None) -> Iterator[str]:
     cells = (
         evidence.cohorts.cells.users[stage]
@@ -89,7 +81,7 @@ def _missing_users(evidence: Evidence, stage: Bools | None) -> Iterator[str]:
         else evidence.cells.users
     )
     users = cells.sum(axis=0)
-    for at in np.flatnonzero(_drawn(evidence) & (users < MIN_USERS)):
+    for at in np.flatnonzero(evidence.drawn & (users < MIN_USERS)):
         yield f"{MIN_USERS} users in {evidence.variants[at]} ({users[at]:.0f} so far)"
 
 
@@ -100,7 +92,7 @@ def _missing_proof(evidence: Evidence, guard: Guard, stage: Bools | None) -> Ite
         return
     loss, wanted = guard.loss_among(stage), metric.tolerance + 100 * REAL_HARM
     most = loss.upper_percent(evidence.alpha)
-    for at in np.flatnonzero(_drawn(evidence)[1:] & ~loss.is_ruled_out(evidence.alpha) & ~guard.harmed):
+    for at in np.flatnonzero(evidence.drawn[1:] & ~loss.is_ruled_out(evidence.alpha) & ~guard.harmed):
         so_far = f"{most[at]:,.0f}% is still possible" if np.isfinite(most[at]) else "too few events so far"
         variant = evidence.variants[at + 1]
         yield f"enough data on {metric.key} to rule out {wanted:g}% harm in {variant} ({so_far})"

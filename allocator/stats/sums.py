@@ -299,3 +299,11 @@ class Evidence:
     def active(self) -> Bools:
         """[variant]: not removed."""
         return np.array([variant not in self.removed for variant in self.variants])
+
+    @property
+    def drawn(self) -> Bools:
+        """[variant]: those that take new users. Waiting for data on any other could be waiting for ever."""
+        if self.weights is None or not len(self.weights):
+            return self.active
+        drawn: Bools = self.active & (self.weights[-1] != 0)
+        return drawn

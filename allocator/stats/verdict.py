@@ -75,6 +75,9 @@ class Standing:
     @property
     def has_winners(self) -> bool:
         """One is left; or several, which no more data will part, and have beaten another."""
+        untested = self.eligible & self.evidence.drawn & ~self.left & ~self.beaten
+        if untested.any() and not self.is_last:
+            return False  # one has just been added
         if self.left.sum() == 1:
             return True
         if not (self.beaten.any() and self.left.any()):

@@ -114,6 +114,12 @@ def test_one_loser_of_four_makes_no_winners_until_the_end():
     assert verdict(finished(*counts)) == ("winner", ["a", "b", "c"])
 
 
+def test_nothing_wins_before_a_variant_that_was_just_added_is_tested():
+    counts = [[10_000, 10_000, 0], [0, 0, 0]], [[400, 600, 0], [0, 0, 0]]
+    assert verdict(live(*counts, weights=np.array([[0.5, 0.5, 0], [0.4, 0.3, 0.3]]))) == ("collecting", [])
+    assert verdict(live(*counts, weights=np.array([[0.5, 0.5, 0], [0.4, 0.6, 0]]))) == ("winner", ["b"])
+
+
 def test_treatments_that_are_alike_win_together():
     counts = [10**6] * 3, [280_000, 300_000, 300_100]
     assert verdict(live(*counts)) == ("winner", ["b", "c"])

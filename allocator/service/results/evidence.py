@@ -116,11 +116,16 @@ def evidence_of(
     )
 
 
+def users_due(users: Floats, weights: Floats) -> Floats:
+    """[variant]: what the weights give each, without the draw's luck."""
+    due: Floats = users.sum(axis=1) @ np.nan_to_num(weights)
+    return due
+
+
 def users_a_variant(experiment: Experiment, users: Floats, weights: Floats) -> float:
     """What a plan is held against. It counts the users that each variant was due, so that the draw's luck
     does not pick the moment. A bandit starves its losers, so its plan is met by the total."""
     drawn = experiment.epoch.drawn
     if experiment.definition.strategy == "bandit":
         return float(users.sum() / len(drawn))
-    due = users.sum(axis=1) @ np.nan_to_num(weights)
-    return float(due[drawn].min())
+    return float(users_due(users, weights)[drawn].min())

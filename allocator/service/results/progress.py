@@ -1,10 +1,12 @@
 """How far an experiment has got towards a plan."""
 
+import numpy as np
+
 from allocator.core.errors import Unavailable
 from allocator.core.experiment import Experiment
 from allocator.service import clock
 from allocator.service.node import Node
-from allocator.service.results.evidence import layout_of, users_a_variant
+from allocator.service.results.evidence import layout_of, users_a_variant, users_due
 from allocator.service.results.freshness import wait_for_sums
 from allocator.service.results.weights import WeightHistory
 
@@ -18,4 +20,7 @@ async def users_towards_plan(node: Node, experiment: Experiment) -> float:
         raise Unavailable("planned_users cannot change while the counts are behind: retry.", "not_counted")
     counts = await node.sums.read((experiment.generation, experiment.phases["live"].id))
     users = layout_of(experiment, "live", counts, kept_since=0).compared().users
-    return users_a_variant(experiment, users, await WeightHistory(node.catalog).of(experiment, "live"))
+    weights = await WeightHistory(node.catalog).of(experiment, "live")
+    # A variant that has just been added sets the plan back, but the others' data have been seen.
+    best_compared = float(np.sort(users_due(users, weights))[-2])
+    return max(users_a_variant(experiment, users, weights), best_compared)
