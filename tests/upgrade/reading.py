@@ -16,10 +16,11 @@ _UNCERTAINTY = {
 
 def report(node, key, phase="live"):
     """Less what depends on the clock, a score that in the release depended on rounding errors, and what is
-    now worked out otherwise: the verdict, what a revenue model vouches for, and the uncertainty of units
-    that share a user."""
+    now worked out otherwise: the verdict, the sample ratio's p-value, what a revenue model vouches for, and
+    the uncertainty of units that share a user."""
     found = node.results(key, phase=phase)
     del found["as_of"]
+    found["srm"] = _without(found["srm"], {"p_value"})
     for model in filter(None, (metric.get("model") for metric in found["metrics"])):
         model["ranking"] = [rank for rank in model["ranking"] if rank["name"] != "normal"]
         del model["usable"], model["variants"], model["note"]
