@@ -28,7 +28,8 @@ def largest_amounts(variants: Ints, totals: Floats, pers: Floats | None = None) 
     largest have a bucket each, and the rest one for each variant."""
     mean = totals.mean() if len(totals) else 0.0
     reach = max(totals.max(initial=mean) - mean, mean - totals.min(initial=mean))
-    if 4 * reach**2 <= totals @ totals - len(totals) * mean**2 or not reach:
+    sum_of_squares = np.einsum("i,i", totals, totals, dtype=float)  # narrow integers would overflow
+    if 4 * reach**2 <= sum_of_squares - len(totals) * mean**2 or not reach:
         return Amounts(np.zeros(0, np.intp), *np.zeros((5, 0)))
     count = min(_units_cut(int(np.count_nonzero(totals))) + 1, len(totals))
     largest = np.argpartition(np.abs(totals), -count)[-count:]
